@@ -1,0 +1,1 @@
+"""Evidence: records, roots, the chain, the log, signatures, their storage and the verifier."""

@@ -1,0 +1,58 @@
+"""A bundle: lines of canonical JSON that can be written and verified as a stream.
+
+In order: header, commitment, seal, log proof, nodes of the before-tree, records, pieces of content.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
+
+from journal.canonical import Count, Digest, Document, encode
+from journal.log.heads import LogProof
+from journal.records import Gap, Record
+from journal.signatures import Signed
+from journal.tree.nodes import StoredNode
+
+VERSION = 1
+MAX_LINE_BYTES = 64 << 20
+PIECE_BYTES = 1 << 20
+
+
+class Header(Document, frozen=True):
+    format: Literal["observer-bundle"]
+    version: Count
+    nodes: Count
+    contents: Count
+
+
+class Piece(Document, frozen=True):
+    """Part of a content. Each content ends with an empty piece."""
+
+    sha256: Digest
+    data: bytes
+
+
+def write_bundle(
+    commitment: Signed,
+    seal: Signed,
+    proof: LogProof,
+    nodes: Sequence[StoredNode],
+    records: Iterable[bytes],
+    contents: Sequence[tuple[str, Iterable[bytes]]],
+) -> Iterator[bytes]:
+    for document in (Header("observer-bundle", VERSION, len(nodes), len(contents)), commitment, seal, proof, *nodes):
+        yield encode(document) + b"\n"
+    for record in records:
+        yield record + b"\n"
+    for sha256, chunks in contents:
+        for chunk in chunks:
+            if chunk:
+                yield encode(Piece(sha256, chunk)) + b"\n"
+        yield encode(Piece(sha256, b"")) + b"\n"
+
+
+def contents_named(record: Record) -> Iterator[str]:
+    """The digests of the contents that a record writes, replaces or saves."""
+    entries = [entry for change in record.changes for entry in (change.before, change.after)]
+    if isinstance(record.event, Gap):
+        entries.append(record.event.saved)
+    return (entry.sha256 for entry in entries if entry and entry.sha256)

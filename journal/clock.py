@@ -1,0 +1,22 @@
+"""Times as evidence spells them."""
+
+from datetime import UTC, datetime, timedelta
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+
+
+def _spell(moment: datetime) -> str:
+    return moment.isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+def now() -> str:
+    return _spell(datetime.now(UTC))
+
+
+def later(time: str, seconds: int) -> str:
+    return _spell(datetime.fromisoformat(time) + timedelta(seconds=seconds))
+
+
+def nanoseconds(time: str) -> int:
+    return (datetime.fromisoformat(time) - _EPOCH) // _MICROSECOND * 1000

@@ -1,0 +1,95 @@
+"""The entries of a workspace's hash chain."""
+
+from typing import Literal
+
+from journal.canonical import Count, Digest, Document, Identifier, Time
+from journal.entries import Change, Entry
+
+OUTSIDE = "outside"
+
+Outcome = Literal["accepted", "denied", "replayed", "dropped"]
+GapReason = Literal[
+    "outside-change",
+    "outside-touch",
+    "git-index-refresh",
+    "conflict",
+    "events-lost",
+    "unwatched",
+    "unobserved",
+    "stopped",
+    "history-lost",
+    "crash",
+    "journal-cut",
+    "unapplied",
+    "run-lost",
+]
+# After one of these the broker's own channel may have lost something.
+INCOMPLETE_REASONS: frozenset[GapReason] = frozenset({"crash", "journal-cut", "unapplied", "run-lost"})
+
+
+class Peer(Document, frozen=True):
+    """The connecting process as the kernel reported it. The kernel withholds another user's executable."""
+
+    uid: Count
+    gid: Count
+    pid: Count
+    executable: str | None
+
+
+class Asked(Document, frozen=True):
+    """An operation that had no effect, in the client's own words."""
+
+    op: str
+    path: str
+    to: str = ""
+    sha256: Digest | None = None
+
+
+class Request(Document, frozen=True, tag="request"):
+    interval: Identifier
+    peer: Peer
+    outcome: Outcome
+    digest: Digest
+    id: str = ""
+    changes: tuple[Change, ...] = ()
+    asked: tuple[Asked, ...] = ()
+    reason: str = ""
+    detail: str = ""
+    # The record whose result a replay returned.
+    first: Count | None = None
+
+
+class Gap(Document, frozen=True, tag="gap"):
+    """Something that did not pass through the broker, or that the broker cannot vouch for."""
+
+    reason: GapReason
+    changes: tuple[Change, ...] = ()
+    paths: tuple[str, ...] = ()
+    detail: str = ""
+    # The one interval that it concerns. Without it, it concerns all that are open.
+    interval: Identifier | None = None
+    # The accepted request that it concerns.
+    record: Count | None = None
+    # What the broker took out of the tree and stored.
+    saved: Entry | None = None
+
+
+class Baseline(Document, frozen=True, tag="baseline"):
+    """A scan found this record's root while no interval was open."""
+
+
+Event = Request | Gap | Baseline
+
+
+class Record(Document, frozen=True):
+    seq: Count
+    prev: Digest
+    time: Time
+    actor: str
+    actor_prev: Digest | None
+    root: Digest
+    event: Event
+
+    @property
+    def changes(self) -> tuple[Change, ...]:
+        return () if isinstance(self.event, Baseline) else self.event.changes

@@ -1,0 +1,1 @@
+"""Where evidence rests on disk."""

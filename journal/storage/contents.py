@@ -1,0 +1,58 @@
+"""Bytes on their way into the content store. Small ones wait in memory, and large ones in a file."""
+
+import hashlib
+import os
+from pathlib import Path
+
+from journal.storage import durable
+
+INLINE_BYTES = 256 << 10
+
+
+class Incoming:
+    """After `finish`, the bytes are in `data`, or durable at `path`, unless `discard` came first."""
+
+    def __init__(self, spool: Path, inline_bytes: int = INLINE_BYTES) -> None:
+        self._spool = spool
+        self._inline_bytes = inline_bytes
+        self._hash = hashlib.sha256()
+        self._fd = -1
+        self.kept = True
+        self.data = b""
+        self.path: Path | None = None
+        self.size = 0
+        self.sha256 = ""
+
+    def needs_disk(self, more: int = 0) -> bool:
+        return self.size + more > self._inline_bytes
+
+    def add(self, chunk: bytes) -> None:
+        self._hash.update(chunk)
+        self.size += len(chunk)
+        if not self.kept:
+            return
+        self.data += chunk
+        if self.needs_disk():
+            if self.path is None:
+                self.path = self._spool / os.urandom(16).hex()
+                self._fd = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o400)
+            durable.write_all(self._fd, self.data)
+            self.data = b""
+
+    def finish(self) -> None:
+        self.sha256 = self._hash.hexdigest()
+        if self._fd >= 0:
+            durable.sync_data(self._fd)
+            self._close()
+
+    def discard(self) -> None:
+        """Keep only the size and the digest from here on."""
+        self._close()
+        if self.path:
+            self.path.unlink(missing_ok=True)
+        self.kept, self.data, self.path = False, b"", None
+
+    def _close(self) -> None:
+        if self._fd >= 0:
+            os.close(self._fd)
+        self._fd = -1

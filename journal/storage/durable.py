@@ -1,0 +1,62 @@
+"""The one module that syncs. Each helper is named for what it guarantees once it returns."""
+
+import ctypes
+import os
+from pathlib import Path
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+class SyncFailed(OSError):
+    """The kernel may have dropped the data and forgotten the error, so a second try proves nothing."""
+
+
+def write_all(fd: int, data: bytes | bytearray) -> None:
+    """Not durable by itself."""
+    written = os.write(fd, data)
+    while written < len(data):
+        written += os.write(fd, memoryview(data)[written:])
+
+
+def sync_data(fd: int) -> None:
+    try:
+        os.fdatasync(fd)
+    except OSError as error:
+        raise SyncFailed(*error.args) from error
+
+
+def sync_names(folder: Path) -> None:
+    fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(fd)
+    except OSError as error:
+        raise SyncFailed(*error.args) from error
+    finally:
+        os.close(fd)
+
+
+def sync_file_system(fd: int) -> None:
+    if _libc.syncfs(fd):
+        code = ctypes.get_errno()
+        raise SyncFailed(code, os.strerror(code))
+
+
+def make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        make_folder(folder.parent)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        sync_names(folder.parent)
+
+
+def rename(source: Path, target: Path) -> None:
+    source.rename(target)
+    sync_names(target.parent)
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """After a crash, `path` holds all of the old bytes or all of the new ones. Only its owner can read it."""
+    draft = path.with_name(path.name + ".new")
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb", buffering=0) as file:
+        write_all(file.fileno(), data)
+        sync_data(file.fileno())
+    rename(draft, path)

@@ -1,0 +1,228 @@
+"""Append-only segments of checksummed frames. A frame counts only once a commit frame follows it."""
+
+import os
+import struct
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from enum import IntEnum
+from pathlib import Path
+
+from journal.bundle import MAX_LINE_BYTES
+from journal.errors import Damaged
+from journal.storage import durable
+
+VERSION = 1
+SEGMENT_BYTES = 64 << 20
+_MAGIC = b"observer-frames\0"
+_PREAMBLE = _MAGIC + VERSION.to_bytes(4)
+_HEADER = struct.Struct(">IIB")  # CRC-32 of all that follows it, length of the payload, kind
+_SPILL_BYTES = 1 << 20
+# A position is a segment's number above these bits and an offset within them.
+_OFFSET_BITS = 40
+START = len(_PREAMBLE)
+
+
+class Kind(IntEnum):
+    COMMIT = 1
+    HEADER = 2
+    RECORD = 3
+    CONTENT = 4
+    NODE = 5
+    COMMITMENT = 6
+    SEAL = 7
+    SNAPSHOT = 8
+    LEAF = 9
+
+
+Frame = tuple[int, int, bytes]  # position, kind, payload
+
+
+def _locate(position: int) -> tuple[int, int]:
+    return divmod(position, 1 << _OFFSET_BITS)
+
+
+def _size(payload: bytes) -> int:
+    return _HEADER.size + len(payload)
+
+
+class FrameReader:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._segment, self._fd = -1, -1
+
+    def close(self) -> None:
+        if self._fd >= 0:
+            os.close(self._fd)
+        self._segment, self._fd = -1, -1
+
+    def path(self, segment: int) -> Path:
+        return self.folder / f"{segment:08d}.frames"
+
+    def _descriptor(self, segment: int) -> int:
+        if segment != self._segment:
+            FrameReader.close(self)
+            self._fd = os.open(self.path(segment), os.O_RDONLY)
+            self._segment = segment
+            preamble = os.pread(self._fd, START, 0)
+            if preamble != _PREAMBLE and preamble.startswith(_MAGIC) and len(preamble) == START:
+                version = int.from_bytes(preamble[len(_MAGIC) :])
+                raise Damaged(f"{self.path(segment)} has format version {version}; this Observer reads {VERSION}")
+        return self._fd
+
+    def try_read(self, position: int) -> tuple[int, bytes] | None:
+        """The kind and payload at `position`, if a whole and intact frame stands there."""
+        segment, offset = _locate(position)
+        try:
+            fd = self._descriptor(segment)
+        except FileNotFoundError:
+            return None
+        header = os.pread(fd, _HEADER.size, offset)
+        if len(header) < _HEADER.size:
+            return None
+        checksum, length, kind = _HEADER.unpack(header)
+        payload = os.pread(fd, min(length, MAX_LINE_BYTES), offset + _HEADER.size)
+        return (kind, payload) if zlib.crc32(payload, zlib.crc32(header[4:])) == checksum else None
+
+    def read(self, position: int) -> bytes:
+        frame = self.try_read(position)
+        if frame is None:
+            raise self._damage(position)
+        return frame[1]
+
+    def _damage(self, position: int) -> Damaged:
+        segment, offset = _locate(position)
+        return Damaged(f"{self.path(segment)} is damaged at byte {offset}: restore it from a backup")
+
+    def intact(self, position: int) -> Iterator[Frame]:
+        """The frames from `position` up to the first that is missing or damaged."""
+        while True:
+            if frame := self.try_read(position):
+                yield position, *frame
+                position += _size(frame[1])
+                continue
+            segment, offset = _locate(position)
+            if not self.path(segment + 1).exists() or offset != os.fstat(self._descriptor(segment)).st_size:
+                return
+            position = (segment + 1 << _OFFSET_BITS) + START
+
+    def between(self, start: int, end: int) -> Iterator[Frame]:
+        """The frames that begin in a span that is known to be committed."""
+        reached = start
+        for frame in self.intact(start) if start < end else ():
+            if frame[0] >= end:
+                return
+            yield frame
+            reached = frame[0] + _size(frame[2])
+        if reached < end:
+            raise self._damage(reached)
+
+    def committed_end(self, start: int) -> int:
+        end = start
+        for position, kind, payload in self.intact(start):
+            if kind == Kind.COMMIT:
+                end = position + _size(payload)
+        return end
+
+
+class FrameWriter(FrameReader):
+    """Call `resume` before adding to it."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self._out = -1
+        self._unwritten = bytearray()
+        self.end = self.committed = START
+
+    @classmethod
+    def create(cls, folder: Path, header: bytes) -> None:
+        """Make `folder` with its first commit, or not at all."""
+        draft = cls(folder.with_name(folder.name + ".new"))
+        durable.make_folder(draft.folder)
+        try:
+            draft._begin_segment(0)
+            draft.add(Kind.HEADER, header)
+            draft.commit(b"")
+        finally:
+            draft.close()
+        durable.rename(draft.folder, folder)
+
+    def close(self) -> None:
+        super().close()
+        if self._out >= 0:
+            os.close(self._out)
+        self._out = -1
+
+    def abandon(self) -> None:
+        """After a failure, take back what was never committed. The page cache may hold it though the disk does not."""
+        if self._out >= 0 and self.end != self.committed:
+            with suppress(OSError):
+                os.ftruncate(self._out, min(_locate(self.committed)[1], os.fstat(self._out).st_size))
+
+    def resume(self, end: int) -> int:
+        """Go on at `end`. Whatever lies beyond it is set aside, never dropped; returns how many bytes that was."""
+        segment, offset = _locate(end)
+        tail = 0
+        for later in sorted(self.folder.glob("*.frames"), reverse=True):
+            if later > self.path(segment):
+                tail += later.stat().st_size - START
+                durable.rename(later, self._aside())
+        self._open(segment, offset)
+        if beyond := os.fstat(self._out).st_size - offset:
+            durable.replace_file(self._aside(), os.pread(self._out, beyond, offset))
+            os.ftruncate(self._out, offset)
+        # After a kill, frames that were never synced can still be read. Nothing may build on them as they are.
+        durable.sync_data(self._out)
+        return tail + beyond
+
+    def _aside(self) -> Path:
+        return self.folder / f"{os.urandom(6).hex()}.cut"
+
+    def _open(self, segment: int, offset: int) -> None:
+        self.close()
+        self._out_path = os.fsencode(self.path(segment))
+        self._out = os.open(self._out_path, os.O_RDWR | os.O_APPEND)
+        self._out_inode = os.fstat(self._out).st_ino
+        self.end = self.committed = (segment << _OFFSET_BITS) + offset
+
+    def _begin_segment(self, segment: int) -> None:
+        durable.replace_file(self.path(segment), _PREAMBLE)
+        self._open(segment, START)
+
+    def is_untouched(self) -> bool:
+        """Whether the file still is what the last commit left. Somebody may have cut or replaced it."""
+        try:
+            status = os.stat(self._out_path)
+        except FileNotFoundError:
+            return False
+        return (status.st_ino, status.st_size) == (self._out_inode, _locate(self.end)[1] - len(self._unwritten))
+
+    def add(self, kind: Kind, payload: bytes) -> int:
+        if len(payload) > MAX_LINE_BYTES:
+            raise ValueError(f"a {kind.name} frame of {len(payload)} bytes could not be read back")
+        segment, offset = _locate(self.end)
+        if self.end == self.committed and offset > SEGMENT_BYTES:
+            self._begin_segment(segment + 1)
+        position = self.end
+        checksum = zlib.crc32(payload, zlib.crc32(_HEADER.pack(0, len(payload), kind)[4:]))
+        self._unwritten += _HEADER.pack(checksum, len(payload), kind)
+        self._unwritten += payload
+        self.end += _size(payload)
+        if len(self._unwritten) > _SPILL_BYTES:
+            self._spill()
+        return position
+
+    def read(self, position: int) -> bytes:
+        if self._unwritten and position >= self.end - len(self._unwritten):
+            self._spill()
+        return super().read(position)
+
+    def _spill(self) -> None:
+        durable.write_all(self._out, self._unwritten)
+        self._unwritten = bytearray()
+
+    def commit(self, payload: bytes) -> None:
+        self.add(Kind.COMMIT, payload)
+        self._spill()
+        durable.sync_data(self._out)
+        self.committed = self.end

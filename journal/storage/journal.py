@@ -1,0 +1,246 @@
+"""Writing a workspace's journal, which is also its write-ahead log.
+
+Frames refer only to frames before them or in their own commit: content before its record, nodes before the
+commitment or snapshot that names their root. A snapshot holds all the state, so opening reads only what follows the
+last one.
+"""
+
+import secrets
+from pathlib import Path
+
+import msgspec
+from msgspec import msgpack
+
+from journal.canonical import digest, encode
+from journal.chain import Chain, ChainHead
+from journal.errors import BadEvidence, Damaged
+from journal.intervals import Commitment, Seal, Tally
+from journal.records import Event, Gap, Record, Request
+from journal.signatures import Signed, Signer, open_signed
+from journal.storage import durable
+from journal.storage.archive import (
+    CONTENTS,
+    DIGEST_BYTES,
+    FRAMES,
+    INDEX,
+    Archive,
+    commitment_in,
+    decode_record,
+    key,
+    seal_in,
+)
+from journal.storage.contents import Incoming
+from journal.storage.frames import START, FrameWriter, Kind
+from journal.storage.index import Index
+from journal.tree.nodes import store
+from journal.tree.tree import EMPTY_ROOT, Source, Tree
+
+_REQUEST, _UNAPPLIED = b"r", b"u"
+
+
+class Header(msgspec.Struct):
+    workspace: str
+    chain: str
+    # The log's leaves before this one are of an earlier chain, whose history was lost.
+    first_leaf: int
+
+
+class OpenInterval(msgspec.Struct):
+    commitment: Commitment
+    commitment_digest: str
+    tally: Tally
+
+
+class Snapshot(msgspec.Struct):
+    """Written only when the real tree is durable up to here, so recovery never replays what stands before it."""
+
+    chain: Chain
+    root: str
+    intervals: dict[str, OpenInterval] = {}
+    # The interval that was opened or sealed last. A crash may have kept that from the log.
+    latest: str = ""
+    # The broker stopped in good order after this.
+    stopped: bool = False
+
+
+def _request_key(interval: str, actor: str = "", request_id: str = "") -> bytes:
+    return _REQUEST + interval.encode() + (f"{actor}\0{request_id}".encode() if actor else b"")
+
+
+class Journal(Archive):
+    """Opening changes nothing on disk but the index. `resume` makes it writable."""
+
+    _frames: FrameWriter
+
+    def __init__(self, folder: Path, signer: Signer) -> None:
+        super().__init__(folder, FrameWriter(folder / FRAMES), Index.for_writing(folder / INDEX))
+        self._signer = signer
+        # The records after the last snapshot, with their positions, as they were found at opening.
+        self.tail: list[tuple[int, Record]] = []
+        # The records or changes since the last snapshot: what a recovery would have to go through.
+        self.tail_length = 0
+        try:
+            self.header = msgpack.decode(self._frames.read(START), type=Header)
+            self._load()
+        except BaseException:
+            self.close()
+            raise
+
+    @staticmethod
+    def create(folder: Path, workspace: str, first_leaf: int = 0) -> None:
+        durable.make_folder(folder / CONTENTS)
+        Index.remove(folder / INDEX)
+        FrameWriter.create(folder / FRAMES, msgpack.encode(Header(workspace, secrets.token_hex(16), first_leaf)))
+
+    def _load(self) -> None:
+        start = self._index.get(key(Kind.SNAPSHOT)) or START
+        self._end = self._frames.committed_end(start)
+        # The index is flushed only after a commit, so this means that committed frames are gone.
+        self.shrank = self._end == start
+        if self.shrank:
+            self._index.drop(b"")
+            start, self._end = START, self._frames.committed_end(START)
+        if self._end == START:
+            raise Damaged(f"the journal in {self.folder} has no whole commit")
+        signed_head = b""
+        for position, kind, payload in self._frames.between(start, self._end):
+            self._file(position, kind, payload)
+            signed_head = payload if kind == Kind.COMMIT else signed_head
+
+        position = self._index.get(key(Kind.SNAPSHOT)) or START
+        chain = self.header.chain
+        state = Snapshot(Chain(chain, 0, digest("chain", chain.encode())), EMPTY_ROOT)
+        if position != START:
+            state = msgpack.decode(self._frames.read(position), type=Snapshot)
+        self.chain, self.intervals, self.latest = state.chain, state.intervals, state.latest
+        self.was_stopped = state.stopped
+        self.tree = Tree.at(state.root, Source(self.node))
+        try:
+            self._redo_records(position)
+            if signed_head:
+                self._check_head(msgspec.json.decode(signed_head, type=Signed))
+        except BadEvidence as error:
+            raise Damaged(f"the journal in {self.folder} was altered: {error}") from None
+
+    def _redo_records(self, start: int) -> None:
+        for position, kind, payload in self._frames.between(start, self._end):
+            if kind == Kind.RECORD:
+                record = decode_record(payload)
+                for change in record.changes:
+                    self.tree = self.tree.apply(change)
+                self._follow(record, payload)
+                self.tail.append((position, record))
+
+    def _check_head(self, signed: Signed) -> None:
+        body = open_signed("commit", signed, {self._signer.id: self._signer.public})
+        if msgspec.json.decode(body, type=ChainHead) != self.chain.head:
+            raise BadEvidence("its last commit does not sign its last record")
+
+    def resume(self) -> int:
+        """Returns how many bytes stood after the last whole commit."""
+        cut = self._frames.resume(self._end)
+        self._index.flush()
+        return cut
+
+    def close(self) -> None:
+        self._frames.abandon()
+        super().close()
+
+    @property
+    def end(self) -> int:
+        return self._frames.committed
+
+    def is_untouched(self) -> bool:
+        return self._frames.is_untouched()
+
+    def _file(self, position: int, kind: int, payload: bytes, record: Record | None = None) -> None:
+        """Enter a frame in the index."""
+        index = self._index
+        if kind in (Kind.CONTENT, Kind.NODE):
+            index.put(key(Kind(kind), payload[:DIGEST_BYTES]), position)
+        elif kind == Kind.RECORD:
+            record = record or decode_record(payload)
+            event = record.event
+            if isinstance(event, Request) and event.id and event.outcome in ("accepted", "denied"):
+                index.put_first(_request_key(event.interval, record.actor, event.id), position)
+            elif isinstance(event, Gap) and event.reason == "unapplied" and event.record is not None:
+                index.put(_UNAPPLIED + event.record.to_bytes(8), position)
+        elif kind == Kind.COMMITMENT:
+            interval = commitment_in(msgspec.json.decode(payload, type=Signed)).interval
+            index.put(key(Kind.COMMITMENT, interval.encode()), position)
+        elif kind == Kind.SEAL:
+            interval = seal_in(msgspec.json.decode(payload, type=Signed)).interval
+            index.put(key(Kind.SEAL, interval.encode()), position)
+            index.drop(_request_key(interval))
+        elif kind == Kind.SNAPSHOT:
+            index.put(key(Kind.SNAPSHOT), position)
+
+    def _add(self, kind: Kind, payload: bytes, record: Record | None = None) -> None:
+        self._file(self._frames.add(kind, payload), kind, payload, record)
+
+    def _follow(self, record: Record, data: bytes) -> None:
+        self.chain.follow(record, data)
+        self.tail_length += max(1, len(record.changes))
+        for interval, state in self.intervals.items():
+            state.tally.add(interval, record)
+
+    def first_request(self, interval: str, actor: str, request_id: str) -> Record | None:
+        position = self._index.get(_request_key(interval, actor, request_id))
+        return decode_record(self._frames.read(position)) if position else None
+
+    def why_unapplied(self, record: Record) -> str | None:
+        position = self._index.get(_UNAPPLIED + record.seq.to_bytes(8))
+        gap = decode_record(self._frames.read(position)).event if position else None
+        return gap.detail if isinstance(gap, Gap) else None
+
+    def keep(self, content: Incoming) -> bytes | Path:
+        """Store a finished content, durably by the next commit at the latest."""
+        if content.path is None:
+            name = bytes.fromhex(content.sha256)
+            if self._index.get(key(Kind.CONTENT, name)) is None:
+                self._add(Kind.CONTENT, name + content.data)
+            return content.data
+        path = self.folder / CONTENTS / content.sha256
+        durable.rename(content.path, path)
+        content.path = None
+        return path
+
+    def record(self, time: str, actor: str, event: Event, tree: Tree) -> Record:
+        """Add the record of `event`, which leads to `tree`. A baseline must be followed by a snapshot."""
+        record = self.chain.next_record(time, actor, tree.root, event)
+        data = encode(record)
+        self._add(Kind.RECORD, data, record)
+        self._follow(record, data)
+        self.tree = tree
+        return record
+
+    def commit(self) -> None:
+        """Sign the chain's head and make all that was added durable."""
+        if self._frames.end != self._frames.committed:
+            self._frames.commit(encode(self._signer.sign("commit", self.chain.head)))
+
+    def commit_snapshot(self, *, stopped: bool = False) -> None:
+        for node in self.tree.nodes(lambda digest: self._index.get(key(Kind.NODE, digest)) is not None):
+            self._add(Kind.NODE, node.digest + msgpack.encode(store(node)))
+        snapshot = Snapshot(self.chain, self.tree.root, self.intervals, self.latest, stopped)
+        self._add(Kind.SNAPSHOT, msgpack.encode(snapshot))
+        self.commit()
+        self._index.flush()
+        self.tail_length = 0
+        self.tail = []
+
+    def commit_opening(self, commitment: Commitment) -> None:
+        signed = self._signer.sign("commitment", commitment)
+        self._add(Kind.COMMITMENT, encode(signed))
+        self.intervals[commitment.interval] = OpenInterval(commitment, signed.digest("commitment"), Tally())
+        self.latest = commitment.interval
+        self.commit_snapshot()
+
+    def commit_seal(self, seal: Seal) -> None:
+        self._add(Kind.SEAL, encode(self._signer.sign("seal", seal)))
+        commitment = self.intervals.pop(seal.interval).commitment
+        if commitment.confinement:
+            # A run never acts again, and the snapshot must not grow with history.
+            self.chain.actors.pop(commitment.actor, None)
+        self.latest = seal.interval
+        self.commit_snapshot()

@@ -1,0 +1,163 @@
+"""A workspace's tree at one moment. The broker, the exporter and the verifier all change it with `apply`."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+from journal.entries import Change, Entry, is_folder, op_between
+from journal.errors import BadEvidence
+from journal.paths import below, join
+from journal.tree.nodes import EMPTY, Branch, Node, Slot, build, find, items, key_of, make_slot, put
+
+EMPTY_ROOT = EMPTY.digest.hex()
+
+
+class Source:
+    """Where a tree gets the nodes that it does not hold yet."""
+
+    def __init__(self, fetch: Callable[[bytes], Node]) -> None:
+        self._fetch = fetch
+
+    def load(self, digest: bytes) -> Node:
+        return EMPTY if digest == EMPTY.digest else self._fetch(digest)
+
+    def slot(self, folder: Node, name: str) -> Slot | None:
+        slot = find(folder, key_of(name), self.load)
+        if slot and slot.entry is None:
+            raise BadEvidence(f"the entry '{name}' is needed, but only its hash is given")
+        return slot
+
+    def inside(self, slot: Slot) -> Node:
+        if slot.node is None:
+            slot.node = self.load(slot.children)
+        return slot.node
+
+
+class Tree:
+    """Immutable: a change gives a new tree, so an abandoned plan needs no undoing."""
+
+    __slots__ = ("_source", "_top")
+
+    def __init__(self, source: Source, top: Node) -> None:
+        self._source = source
+        self._top = top
+
+    @classmethod
+    def at(cls, root: str, source: Source) -> "Tree":
+        return cls(source, source.load(bytes.fromhex(root)))
+
+    @property
+    def root(self) -> str:
+        return self._top.digest.hex()
+
+    def entry(self, path: str) -> Entry | None:
+        slot = self._slot(path)
+        return slot.entry if slot else None
+
+    def listing(self, folder: str) -> dict[str, Entry]:
+        return {slot.name: slot.entry for _, slot in items(self._map(folder), self._source.load) if slot.entry}
+
+    def is_empty(self, folder: str) -> bool:
+        return self._map(folder) is EMPTY
+
+    def walk(self, folder: str) -> Iterator[tuple[str, Entry]]:
+        """All that is below `folder`, each folder before its contents."""
+        pending = [folder]
+        while pending:
+            parent = pending.pop()
+            for name, entry in sorted(self.listing(parent).items()):
+                yield (path := join(parent, name)), entry
+                if entry.type == "folder":
+                    pending.append(path)
+
+    def apply(self, change: Change) -> "Tree":
+        """The tree after `change`, which must fit this one exactly."""
+        tree, moved = self, None
+        if change.op == "rename":
+            moved = self._slot(change.path)
+            if not moved or moved.entry != change.after or not change.to or below(change.path, change.to) is not None:
+                raise BadEvidence(f"the rename of '{change.path}' does not fit the tree")
+            tree = self._edit(change.path, lambda *_: None)
+        elif change.to or not _op_fits(change):
+            raise BadEvidence(f"the change to '{change.path}' is not a {change.op}")
+
+        def replace(name: str, old: Slot | None) -> Slot | None:
+            if (old.entry if old else None) != change.before:
+                raise BadEvidence(f"'{change.destination}' did not hold what the {change.op} says it held")
+            if old and old.children not in (b"", EMPTY.digest) and change.op != "chmod":
+                raise BadEvidence(f"the {change.op} would drop the contents of the folder '{change.destination}'")
+            return _slot_for(name, change.after, moved or old)
+
+        return tree._edit(change.destination, replace)
+
+    def merge(self, folder: str, entries: Mapping[str, Entry | None]) -> "Tree":
+        """Set or remove many names of one folder at once. A folder that stays one keeps its contents."""
+        source, node = self._source, self._map(folder)
+        if node is EMPTY:
+            node = build({key_of(name): slot for name, entry in entries.items() if (slot := _slot_for(name, entry))})
+        else:
+            for name, entry in entries.items():
+                node = put(node, key_of(name), _slot_for(name, entry, source.slot(node, name)), source.load)
+        if not folder:
+            return Tree(source, node)
+        return self._edit(folder, lambda name, old: _with_map(old, node))
+
+    def nodes(self, is_known: Callable[[bytes], bool]) -> Iterator[Node]:
+        """The nodes in memory, without those that are known and whatever lies below them."""
+        pending: list[Node | None] = [self._top]
+        while pending:
+            node = pending.pop()
+            if node is not None and node is not EMPTY and not is_known(node.digest):
+                yield node
+                pending += node.nodes if isinstance(node, Branch) else [slot.node for slot in node.slots.values()]
+
+    def _slot(self, path: str) -> Slot | None:
+        source, slot = self._source, None
+        for name in path.split("/"):
+            if slot and not slot.children:
+                return None
+            slot = source.slot(source.inside(slot) if slot else self._top, name)
+            if slot is None:
+                return None
+        return slot
+
+    def _map(self, folder: str) -> Node:
+        if not folder:
+            return self._top
+        slot = self._slot(folder)
+        return self._source.inside(slot) if slot and slot.children else EMPTY
+
+    def _edit(self, path: str, replace: Callable[[str, Slot | None], Slot | None]) -> "Tree":
+        source, node = self._source, self._top
+        *folders, name = path.split("/")
+        trail = []
+        for folder in folders:
+            slot = source.slot(node, folder)
+            if not slot or not slot.children:
+                raise BadEvidence(f"'{path}' does not lie in a folder")
+            trail.append((node, slot))
+            node = source.inside(slot)
+        node = put(node, key_of(name), replace(name, source.slot(node, name)), source.load)
+        for parent, slot in reversed(trail):
+            node = put(parent, key_of(slot.name), _with_map(slot, node), source.load)
+        return Tree(source, node)
+
+
+def _op_fits(change: Change) -> bool:
+    op = op_between(change.before, change.after)
+    if op == "chmod":
+        return change.op == "chmod" or (change.op == "write" and not is_folder(change.after))
+    return change.op == op and (change.before or change.after) is not None
+
+
+def _with_map(folder: Slot | None, node: Node) -> Slot:
+    assert folder and folder.entry
+    return make_slot(folder.name, folder.entry, node.digest, node)
+
+
+def _slot_for(name: str, entry: Entry | None, contents_of: Slot | None = None) -> Slot | None:
+    if entry is None:
+        return None
+    if entry.type != "folder":
+        return make_slot(name, entry)
+    if contents_of and contents_of.children:
+        return make_slot(name, entry, contents_of.children, contents_of.node)
+    return make_slot(name, entry, EMPTY.digest, EMPTY)

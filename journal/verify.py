@@ -1,0 +1,215 @@
+"""The verifier. It takes a bundle's lines and a consumer's pins, does no I/O and reads no clock."""
+
+from codecs import BOM_UTF8
+from collections.abc import Iterable, Mapping
+from hashlib import sha256
+from typing import TypeVar, cast
+
+import msgspec
+
+from journal.authority import digests_of
+from journal.bundle import MAX_LINE_BYTES, VERSION, Header, Piece, contents_named
+from journal.canonical import decode, encode
+from journal.chain import Chain
+from journal.errors import BadEvidence, Denied, WrongCall
+from journal.intervals import Commitment, Seal, Tally, prior_commitment_bytes
+from journal.log import merkle
+from journal.log.checkpoint import open_checkpoint
+from journal.log.heads import Leaf, LogProof, Trust, unhex
+from journal.paths import path_fault
+from journal.records import OUTSIDE, Baseline, Gap, Record, Request
+from journal.rules import Rules
+from journal.signatures import Signed, is_signed_by, key_id, open_signed
+from journal.tree.excerpt import Excerpt
+from journal.tree.nodes import StoredNode
+from journal.tree.tree import Tree
+
+T = TypeVar("T")
+
+
+class Verified(msgspec.Struct, frozen=True):
+    """An authentic and self-consistent interval. Whether it is acceptable is the consumer's question."""
+
+    commitment: Commitment
+    seal: Seal
+    proof: LogProof
+    key: str
+    contents: int
+    # False if the pinned head lies too far from the bundle's to compare them.
+    meets_pinned_head: bool
+
+
+def verify(lines: Iterable[bytes], trust: Trust) -> Verified:
+    """Raises `BadEvidence` at the first fault."""
+    keys = {key_id(public): public for public in unhex(trust.keys)}
+    reader = _Reader(lines)
+    header = _read_header(reader)
+
+    signed_commitment = reader.read(Signed, "the commitment")
+    commitment = decode(open_signed("commitment", signed_commitment, keys), Commitment, "the commitment")
+    _check_commitment(commitment, keys[signed_commitment.key])
+    signed_seal = reader.read(Signed, "the seal")
+    seal = decode(open_signed("seal", signed_seal, keys), Seal, "the seal")
+    _expect("the seal's interval", commitment.interval, seal.interval)
+    _expect("the seal's commitment", signed_commitment.digest("commitment"), seal.commitment)
+
+    proof = reader.read(LogProof, "the log proof")
+    _check_log(proof, trust.origin, keys, seal, signed_seal.digest("seal"))
+    agrees = proof.agrees_with(trust.head)
+    if agrees is False:
+        raise BadEvidence(
+            f"the log has forked: the bundle's head (size {proof.head.size}) "
+            f"and the pinned one (size {trust.head.size}) cannot both be true"
+        )
+
+    node_schema = cast("type[StoredNode]", StoredNode)
+    excerpt = Excerpt(reader.read(node_schema, "a node of the before-tree") for _ in range(header.nodes))
+    named = _replay(reader, commitment, seal, Tree.at(commitment.before_root, excerpt), bool(header.contents))
+    _expect("the number of nodes in the before-tree", len(excerpt.used), header.nodes)
+    for _ in range(header.contents):
+        _check_content(reader, named)
+    reader.expect_end()
+    return Verified(commitment, seal, proof, signed_seal.key, header.contents, bool(agrees))
+
+
+class _Reader:
+    def __init__(self, lines: Iterable[bytes]) -> None:
+        self._lines = iter(lines)
+
+    def line(self, what: str) -> bytes:
+        line = next(self._lines, None)
+        if line is None:
+            raise BadEvidence(f"the bundle ends before {what}")
+        if len(line) > MAX_LINE_BYTES:
+            raise BadEvidence(f"{what} is longer than {MAX_LINE_BYTES} bytes")
+        # Canonical JSON holds no raw line end, so this never takes a signed byte.
+        return line.rstrip(b"\r\n")
+
+    def read(self, schema: type[T], what: str) -> T:
+        return decode(self.line(what), schema, what)
+
+    def expect_end(self) -> None:
+        if any(line.strip(b"\r\n") for line in self._lines):
+            raise BadEvidence("the bundle goes on after all that its header and seal announce")
+
+
+def _expect(what: str, expected: object, actual: object) -> None:
+    if expected != actual:
+        raise BadEvidence(f"{what} should be {encode(expected).decode()}, but is {encode(actual).decode()}")
+
+
+class _Versioned(msgspec.Struct):
+    format: str
+    version: int
+
+
+def _read_header(reader: _Reader) -> Header:
+    line = reader.line("its header").removeprefix(BOM_UTF8)
+    try:
+        version = msgspec.json.decode(line, type=_Versioned).version
+    except (ValueError, RecursionError):
+        raise BadEvidence("this is not an Observer bundle: its first line is no bundle header in UTF-8") from None
+    if version != VERSION:
+        raise BadEvidence(f"the bundle has format version {version}, and this Observer reads version {VERSION}")
+    return decode(line, Header, "the header")
+
+
+def _check_commitment(commitment: Commitment, public: bytes) -> None:
+    authority = commitment.authority
+    digests = digests_of(authority.policy, authority.launch, authority.digests.broker)
+    _expect("the authority's digests", digests, authority.digests)
+    prior = prior_commitment_bytes(authority, commitment.before_root, commitment.interval, commitment.nonce)
+    if not is_signed_by(public, prior, bytes.fromhex(commitment.prior_signature)):
+        raise BadEvidence("the signature over authority, before-root, id and nonce is not valid")
+
+
+def _check_log(proof: LogProof, origin: str, keys: Mapping[str, bytes], seal: Seal, seal_digest: str) -> None:
+    size, root = open_checkpoint(proof.checkpoint, origin, keys.values())
+    if (proof.head.size, proof.head.root) != (size, root.hex()) or not proof.head.is_coherent:
+        raise BadEvidence("the log head is not the one that the checkpoint signs")
+    for leaf, inclusion in (
+        (Leaf("commitment", seal.interval, seal.commitment), proof.commitment),
+        (Leaf("seal", seal.interval, seal_digest), proof.seal),
+    ):
+        if not merkle.check_inclusion(
+            merkle.leaf_hash(encode(leaf)), inclusion.index, size, unhex(inclusion.path), root
+        ):
+            raise BadEvidence(f"the {leaf.type} is not in the log")
+    if proof.commitment.index >= proof.seal.index:
+        raise BadEvidence("the log holds the seal before the commitment")
+    for older in proof.since:
+        if not merkle.check_consistency(older.size, bytes.fromhex(older.root), size, root, unhex(older.path)):
+            raise BadEvidence(f"the proof that the log extends its size {older.size} is not valid")
+
+
+def _replay(reader: _Reader, commitment: Commitment, seal: Seal, tree: Tree, name_contents: bool) -> set[str]:
+    """Follow the chain from the commitment to the seal, redoing each change. Returns the contents that it names."""
+    try:
+        rules = Rules(commitment.authority, commitment.prefix)
+    except WrongCall as error:
+        raise BadEvidence(f"the authority is malformed: {error}") from None
+    chain = Chain(commitment.chain.id, commitment.chain.length, commitment.chain.hash)
+    tally = Tally()
+    named: set[str] = set()
+    for seq in range(commitment.chain.length, seal.chain.length):
+        data = reader.line(f"record {seq}")
+        record = decode(data, Record, f"record {seq}")
+        chain.follow(record, data)
+        try:
+            _check_event(record, commitment, rules, tally)
+            for change in record.changes:
+                for path in change.paths:
+                    if fault := path_fault(path):
+                        raise BadEvidence(f"'{path}' is no path: {fault}")
+                tree = tree.apply(change)
+            _expect("the root", tree.root, record.root)
+        except (BadEvidence, Denied) as error:
+            raise BadEvidence(f"record {seq}: {error}") from None
+        tally.add(commitment.interval, record)
+        if name_contents:
+            named.update(contents_named(record))
+    _expect("the sealed chain head", chain.head, seal.chain)
+    _expect("the after-root", tree.root, seal.after_root)
+    _expect("the seal's tally", tally, seal.tally)
+    _expect("the seal's status", tally.status, seal.status)
+    return named
+
+
+def _check_event(record: Record, commitment: Commitment, rules: Rules, tally: Tally) -> None:
+    event = record.event
+    if isinstance(event, Baseline):
+        raise BadEvidence("a baseline cannot stand inside an interval")
+    if isinstance(event, Gap):
+        _expect("a gap's actor", OUTSIDE, record.actor)
+        # A gap for another interval is left out of this one's tally, so it must not move the tree.
+        if event.interval and event.changes:
+            raise BadEvidence("a gap that changes the tree concerns every interval")
+    elif event.outcome != "accepted" and event.changes:
+        raise BadEvidence(f"a {event.outcome} request cannot change the tree")
+    elif event.interval == commitment.interval:
+        _expect("the actor", commitment.actor, record.actor)
+        if event.outcome == "accepted":
+            _check_accepted(event, record.time, rules, tally)
+
+
+def _check_accepted(request: Request, time: str, rules: Rules, tally: Tally) -> None:
+    rules.check_time(time)
+    written = tally.bytes_written
+    for count, change in enumerate(request.changes, tally.changes):
+        rules.check_change(change, count, written)
+        written += change.written
+
+
+def _check_content(reader: _Reader, named: set[str]) -> None:
+    hasher, claimed = sha256(), set()
+    while True:
+        piece = reader.read(Piece, "a content")
+        claimed.add(piece.sha256)
+        if not piece.data:
+            break
+        hasher.update(piece.data)
+    if claimed != {hasher.hexdigest()}:
+        raise BadEvidence(f"the content given for {piece.sha256} has another digest")
+    if piece.sha256 not in named:
+        raise BadEvidence(f"no record names the content {piece.sha256}, or it is given twice")
+    named.remove(piece.sha256)
