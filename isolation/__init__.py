@@ -1,0 +1,1 @@
+"""The sandbox: how it is built, started and inspected."""

@@ -1,0 +1,112 @@
+"""Establishing how a waiting sandbox is confined, from what the kernel reports and not from what its launcher says."""
+
+import os
+import stat
+from collections.abc import Sequence
+from contextlib import suppress
+
+from isolation.mounts import Mount, mount_at, mounts_of, places_of
+from isolation.processes import lineage, status_of
+from journal.errors import Exposed, Refused
+from journal.intervals import Confinement
+
+_NAMESPACES = ("user", "pid", "mnt", "net", "ipc", "uts")
+_PRIVATE_FILE_SYSTEMS = {"tmpfs", "proc", "devpts", "mqueue"}
+_HARMLESS_DEVICES = {"/null", "/zero", "/full", "/random", "/urandom", "/tty"}
+# The kernel puts a tunnel driver's fallback device into every new namespace. It is down, and leads nowhere.
+_INERT_INTERFACES = {
+    b"lo",
+    b"sit0",
+    b"tunl0",
+    b"gre0",
+    b"gretap0",
+    b"erspan0",
+    b"ip6tnl0",
+    b"ip6gre0",
+    b"ip_vti0",
+    b"ip6_vti0",
+}
+
+
+def _require(holds: bool, fault: str) -> None:
+    if not holds:
+        raise Refused(f"the sandbox is not confined: {fault}")
+
+
+def init_of(pid: int, launcher: int) -> int:
+    """The first process of the pid namespace that `launcher` made, and that `pid` lives in."""
+    family = dict(lineage(pid))
+    _require(launcher in family and pid != launcher, "its launcher did not start it")
+    depth = len(family[launcher]["NSpid"].split())
+    inside = [(member, ids) for member, status in family.items() if len(ids := status["NSpid"].split()) > depth]
+    _require(bool(inside) and inside[-1][1][-1] == "1", "it has no pid namespace of its own")
+    return inside[-1][0]
+
+
+def inspect_sandbox(pid: int, launcher: int, workspace: str, hidden: Sequence[str]) -> Confinement:
+    """`pid` waits in the sandbox, and `hidden` holds paths of the host that it must not see."""
+    init = init_of(pid, launcher)
+    for member in {pid, init}:
+        status = status_of(member)
+        _require(not any(int(status[kind], 16) for kind in ("CapInh", "CapPrm", "CapEff")), "it holds capabilities")
+        _require(status["NoNewPrivs"] == "1", "it can gain privileges")
+    mounts, host = mounts_of(pid), mounts_of("self")
+    outside = host + mounts_of(launcher)
+    namespaces = _own_namespaces(pid, launcher, mounts, outside)
+    with open(f"/proc/{pid}/net/dev", "rb") as file:
+        interfaces = {line.partition(b":")[0].strip() for line in file if b":" in line}
+    _require(interfaces <= _INERT_INTERFACES, "it has a network interface")
+    _check_descriptors(pid)
+
+    shared_devices = {mount.device for mount in outside}
+    for mount in mounts:
+        private = mount.type in _PRIVATE_FILE_SYSTEMS and mount.device not in shared_devices
+        _require(not mount.writable or private or _is_device(mount), f"it can write to {mount.point}")
+    _require(workspace in places_of(workspace, host, mounts), f"it does not see the workspace at {workspace}")
+    proc = mount_at(mounts, "/proc")
+    _require(not proc or proc.type != "proc" or proc.device not in shared_devices, "it sees the host's processes")
+    if exposed := tuple(place for path in hidden for place in places_of(path, host, mounts)):
+        raise Exposed(f"the sandbox can reach {', '.join(exposed)}", exposed)
+    return Confinement(namespaces, "none", "read-only", "none")
+
+
+def _is_device(mount: Mount) -> bool:
+    if mount.point == "/dev/console":
+        return mount.type == "devpts" and mount.root[1:].isdigit()
+    return mount.point == "/dev" + mount.root and mount.root in _HARMLESS_DEVICES
+
+
+def _own_namespaces(pid: int, launcher: int, mounts: list[Mount], outside: list[Mount]) -> tuple[str, ...]:
+    others: tuple[int | str, ...] = (launcher, "self")
+    try:
+        for kind in _NAMESPACES:
+            theirs = {os.readlink(f"/proc/{other}/ns/{kind}") for other in others}
+            _require(os.readlink(f"/proc/{pid}/ns/{kind}") not in theirs, f"it has no {kind} namespace of its own")
+    except PermissionError:
+        pass
+    else:
+        return _NAMESPACES
+
+    # Of another user's process the kernel shows less: nothing about its IPC and UTS namespaces.
+    def uid_map(process: int | str) -> list[bytes]:
+        with open(f"/proc/{process}/uid_map", "rb") as file:
+            return file.read().split()
+
+    def network(process: int | str) -> int:
+        return os.stat(f"/proc/{process}/net/dev").st_ino
+
+    _require(uid_map(pid) not in map(uid_map, others), "it has no user namespace of its own")
+    _require(network(pid) not in map(network, others), "it has no net namespace of its own")
+    _require({m.id for m in mounts}.isdisjoint(m.id for m in outside), "it has no mnt namespace of its own")
+    return _NAMESPACES[:4]
+
+
+def _check_descriptors(pid: int) -> None:
+    """Through `/proc/self/fd`, a file can be reopened for writing and a folder can be entered."""
+    with suppress(PermissionError):
+        for name in os.listdir(f"/proc/{pid}/fd"):
+            with suppress(FileNotFoundError):
+                mode = os.stat(f"/proc/{pid}/fd/{name}").st_mode
+                _require(
+                    not stat.S_ISREG(mode) and not stat.S_ISDIR(mode), f"descriptor {name} leads to the host's files"
+                )
