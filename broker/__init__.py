@@ -1,0 +1,1 @@
+"""The daemon: protocol, peer attestation, policy, workspaces, commit, recovery and watch."""

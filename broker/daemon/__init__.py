@@ -1,0 +1,1 @@
+"""The process: sockets, peers, sessions and scheduling."""

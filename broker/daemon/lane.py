@@ -1,0 +1,65 @@
+"""Taking turns on one workspace. The blocking work runs in a thread, and cancellation never abandons it."""
+
+from collections.abc import Callable
+from itertools import accumulate, takewhile
+from typing import TypeVar
+
+import trio
+
+from broker.keeper.commit import Submission
+from broker.keeper.workspace import Workspace
+from broker.protocol.replies import Result
+from journal.errors import ObserverError
+
+T = TypeVar("T")
+
+# Each staged write holds a descriptor until it is applied.
+_MAX_OPERATIONS_PER_COMMIT = 2000
+# Lets a burst of events gather, and keeps the broker's own events from waking it for each write.
+_WATCH_PAUSE_SECONDS = 0.05
+
+
+class Lane:
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self._turn = trio.StrictFIFOLock()
+        self._waiting: list[Submission] = []
+        self.last_used = trio.current_time()
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._turn.locked() and not self.workspace.open_intervals
+
+    async def call(self, work: Callable[..., T], *arguments: object) -> T:
+        self.last_used = trio.current_time()
+        with trio.CancelScope(shield=True):
+            async with self._turn:
+                return await trio.to_thread.run_sync(work, *arguments)
+        raise AssertionError("a shielded scope is never cancelled")
+
+    async def submit(self, submission: Submission) -> Result:
+        """Whoever gets the turn commits all that is waiting, so no timer is needed to form groups."""
+        self._waiting.append(submission)
+        with trio.CancelScope(shield=True):
+            async with self._turn:
+                while submission.answer is None:
+                    await trio.to_thread.run_sync(self.workspace.commit, self._take_group())
+        if isinstance(submission.answer, ObserverError):
+            raise submission.answer
+        assert submission.answer
+        return submission.answer
+
+    def _take_group(self) -> list[Submission]:
+        totals = accumulate(len(submission.operations) for submission in self._waiting)
+        count = len(list(takewhile(lambda total: total <= _MAX_OPERATIONS_PER_COMMIT, totals)))
+        group, self._waiting = self._waiting[:count], self._waiting[count:]
+        return group
+
+    async def follow_watch(self, idle_seconds: float) -> None:
+        """Returns once the workspace has been idle for that long."""
+        descriptor = self.workspace.worker.prompt_descriptor()
+        while not self.is_idle or trio.current_time() < self.last_used + idle_seconds:
+            with trio.move_on_after(idle_seconds):
+                await trio.lowlevel.wait_readable(descriptor)
+                await trio.sleep(_WATCH_PAUSE_SECONDS)
+                await self.call(self.workspace.poll)

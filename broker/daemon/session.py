@@ -1,0 +1,136 @@
+"""What all sessions share: the loop over requests, and receiving a submission with its contents."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import msgspec
+import structlog
+import trio
+from msgspec.structs import replace
+
+from broker.daemon.connection import Connection, Disconnected
+from broker.daemon.lane import Lane
+from broker.keeper.commit import Submission
+from broker.keeper.home import Home
+from broker.protocol.framing import ProtocolError, frame
+from broker.protocol.operations import Write
+from broker.protocol.replies import MALFORMED, Failure, Reply, Result
+from broker.protocol.requests import VERSION, Hello, Message, Submit
+from journal.authority import Policy
+from journal.errors import Denied, ObserverError, WrongCall
+from journal.storage.contents import INLINE_BYTES, Incoming
+
+# What one request may hold in memory. Contents beyond it go to files, whatever their size.
+_MAX_INLINE_BYTES = 8 << 20
+
+Handlers = Mapping[type, Callable[[Any], Awaitable[object]]]
+
+_decode = msgspec.json.Decoder(Message).decode
+log = structlog.get_logger()
+
+
+class Session:
+    """Requests on one connection are answered in order. A subclass's table says which it serves."""
+
+    handlers: Handlers
+
+    def __init__(self, connection: Connection, home: Home) -> None:
+        self.connection = connection
+        self.peer = connection.peer
+        self.home = home
+
+    async def serve(self) -> None:
+        with suppress(Disconnected):
+            while True:
+                try:
+                    reply: Reply[object] = Reply(await self._answer_next())
+                except ProtocolError as error:
+                    rejection = await self.rejected(Denied(MALFORMED, str(error)))
+                    await self.reply(Reply(error=replace(Failure.of(rejection), reason=MALFORMED)))
+                    return
+                except ObserverError as error:
+                    reply = Reply(error=Failure.of(error))
+                await self.reply(reply)
+
+    async def reply(self, reply: Reply[object]) -> None:
+        await self.connection.send(frame(msgspec.json.encode(reply)))
+
+    async def _answer_next(self) -> object:
+        try:
+            message = _decode(await self.connection.receive())
+        except (ValueError, RecursionError) as error:
+            # There is no telling how many streams follow it.
+            raise ProtocolError(f"the request is malformed: {str(error)[:500]}") from None
+        except Disconnected:
+            if self.connection.is_mid_frame:
+                await self.rejected(Denied("disconnected", "the connection ended inside a request"), dropped=True)
+            raise
+        if isinstance(message, Hello) and message.version != VERSION:
+            raise WrongCall(f"the broker speaks protocol {VERSION}, not {message.version}: run `observer broker stop`")
+        handler = self.handlers.get(type(message))
+        if handler is None:
+            verb = message.__struct_config__.tag
+            raise await self.rejected(Denied("not-permitted", f"a run's socket can only write, so it cannot {verb}"))
+        try:
+            return await handler(message)
+        except (ObserverError, Disconnected):
+            raise
+        except Exception as error:
+            log.exception("request_failed", request=type(message).__name__)
+            raise ObserverError(f"the broker failed: {error!r}. Its log in {self.home.path} has more") from error
+
+    async def rejected(self, denial: Denied, *, dropped: bool = False) -> ObserverError:
+        """The error for a request that reached no handler. A session that has an interval records it there."""
+        return WrongCall(str(denial))
+
+    async def skip_contents(self, request: Submit) -> None:
+        for operation in request.operations:
+            while isinstance(operation, Write) and await self.connection.receive():
+                pass
+
+    async def submit(
+        self, request: Submit, lane: Lane, interval: str, policy: Policy, rejection: Denied | None = None
+    ) -> Result:
+        submission = Submission(interval, self.peer, request.id, request.operations, rejection=rejection)
+        try:
+            await self._receive_contents(submission, policy)
+        except (Disconnected, ProtocolError, trio.Cancelled) as error:
+            submission.rejection = Denied("disconnected", "the request did not arrive whole")
+            submission.dropped = True
+            with suppress(ObserverError):
+                await lane.submit(submission)
+            if isinstance(error, ProtocolError):
+                await self.reply(Reply(error=Failure(error.kind, str(error), MALFORMED)))
+                raise Disconnected from None
+            raise
+        return await lane.submit(submission)
+
+    async def _receive_contents(self, submission: Submission, policy: Policy) -> None:
+        total = 0
+        for operation in submission.operations:
+            if not isinstance(operation, Write):
+                continue
+            content = Incoming(self.home.spool, INLINE_BYTES if total < _MAX_INLINE_BYTES else 0)
+            submission.contents.append(content)
+            while True:
+                chunk = await self.connection.receive()
+                total += len(chunk)
+                size = content.size + len(chunk)
+                if submission.rejection or _exceeds(size, policy.max_file_bytes) or _exceeds(total, policy.max_bytes):
+                    content.discard()
+                step = partial(content.add, chunk) if chunk else content.finish
+                try:
+                    if content.needs_disk(len(chunk)):
+                        await trio.to_thread.run_sync(step)
+                    else:
+                        step()
+                except OSError as error:
+                    submission.rejection = Denied("system", f"the broker cannot store the content: {error.strerror}")
+                if not chunk:
+                    break
+
+
+def _exceeds(size: int, limit: int | None) -> bool:
+    return limit is not None and size > limit

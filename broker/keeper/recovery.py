@@ -1,0 +1,154 @@
+"""Bringing the real tree up to the journal after a crash.
+
+After a kill, at most the last commit is unapplied. After a power cut, anything since the last snapshot may be missing
+or torn. And in both cases a person may have gone on working before the broker came back.
+"""
+
+import os
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from broker.keeper.pending import Pending
+from broker.keeper.real_tree import RealTree
+from broker.seam import Sighting
+from journal import clock
+from journal.entries import Change, Entry, is_folder, op_between
+from journal.errors import Denied
+from journal.paths import below, join
+from journal.records import Request
+from journal.storage.durable import SyncFailed
+
+
+@cache
+def _boot() -> bytes:
+    return Path("/proc/sys/kernel/random/boot_id").read_bytes()
+
+
+class AppliedMark:
+    """How far the journal has been applied. It is never synced: it counts only while the page cache has survived."""
+
+    def __init__(self, path: Path) -> None:
+        self._fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+
+    def close(self) -> None:
+        os.close(self._fd)
+
+    def set(self, position: int) -> None:
+        os.pwrite(self._fd, position.to_bytes(8) + _boot(), 0)
+
+    def get(self) -> int:
+        data = os.pread(self._fd, 128, 0)
+        return int.from_bytes(data[:8]) if data[8:] == _boot() else 0
+
+
+def replay(real: RealTree, applied: int) -> None:
+    """Apply what the records from position `applied` on accepted. The caller rescans afterwards."""
+    records = [record for at, record in real.journal.tail if at >= applied and isinstance(record.event, Request)]
+    changes = [change for record in records for change in record.changes]
+    recorded = {entry for change in changes for entry in (change.before, change.after)}
+
+    unknown = []
+    for aside in real.worker.leftovers():
+        found = real.worker.sight(aside.name)
+        if found and found.entry in recorded and not is_folder(found.entry):
+            real.worker.discard(aside)
+        else:
+            unknown.append(aside)
+    real.rescue(unknown)
+
+    if changes:
+        session = _Replay(real, records[-1].time, recorded)
+        session.redo(changes)
+        session.mend(_places(changes))
+
+
+class _Replay:
+    def __init__(self, real: RealTree, last_time: str, recorded: set[Entry | None]) -> None:
+        self._real = real
+        self._last_time = last_time
+        self._last_ns = clock.nanoseconds(last_time)
+        self._recorded = recorded
+
+    def _sight(self, path: str) -> Sighting | None:
+        try:
+            return self._real.worker.sight(path)
+        except PermissionError:
+            return Sighting(Entry("opaque"), 0, 0)
+
+    def _is_later_work(self, found: Sighting | None) -> bool:
+        # The broker gives each file its record's time, so a later one is a person's.
+        return found is not None and found.entry.type == "file" and found.modified_ns > self._last_ns
+
+    def _holds(self, path: str, entry: Entry | None) -> bool:
+        found = self._sight(path)
+        return (found.entry if found else None) == entry and not self._is_later_work(found)
+
+    def redo(self, changes: Sequence[Change]) -> None:
+        """Go through the changes in order, doing each that finds what it expects.
+
+        This moves what only a rename can bring back. It may also redo a change that a later one had undone, which
+        `mend` puts right.
+        """
+        made: set[int] = set()
+        for change in changes:
+            if not self._holds(change.destination, change.before):
+                continue
+            if change.op == "rename":
+                source = self._sight(change.path)
+                if not source or source.entry != change.after:
+                    continue
+                if change.inode and change.inode != str(source.inode) and source.inode not in made:
+                    continue
+            self._apply(change)
+            if change.op == "mkdir" and (folder := self._sight(change.path)):
+                made.add(folder.inode)
+
+    def mend(self, places: set[str]) -> None:
+        """Make each place hold what the journal ends with: removals from the inside out, then the rest."""
+        tree = self._real.journal.tree
+        gone = sorted((path for path in places if tree.entry(path) is None), reverse=True)
+        for path in (*gone, *sorted(places.difference(gone))):
+            found, wanted = self._sight(path), tree.entry(path)
+            held = found.entry if found else None
+            if held == wanted or self._is_later_work(found) or (held and held.type == "opaque"):
+                continue
+            op = op_between(held, wanted)
+            if op == "special" or (
+                op == "write" and wanted and not self._real.journal.has_content(wanted.sha256 or "")
+            ):
+                continue
+            if held and wanted and is_folder(held) != is_folder(wanted):
+                done = self._apply(Change("remove", path, held))
+                self._apply(Change(op_between(None, wanted), path, None, wanted))
+            else:
+                done = self._apply(Change(op, path, held, wanted))
+            if done and held and op != "chmod" and held not in self._recorded:
+                self._real.record_conflict(path, held)
+
+    def _apply(self, change: Change) -> bool:
+        real, contents = self._real, {}
+        if change.op == "write" and change.after and change.after.sha256:
+            if (content := real.journal.content(change.after.sha256)) is None:
+                return False
+            contents[change.after.sha256] = content
+        try:
+            ticket, _ = real.stage([change], contents, self._last_time, Pending())
+        except SyncFailed:
+            raise
+        except (OSError, Denied):
+            return False
+        real.journal.commit()
+        applied = real.worker.apply(ticket)
+        real.rescue(applied.asides)
+        return not applied.failure
+
+
+def _places(changes: Sequence[Change]) -> set[str]:
+    """Every path that the changes name, and every path to which a later rename of a folder carried it."""
+    places: set[str] = set()
+    for change in changes:
+        if change.op == "rename" and is_folder(change.after):
+            places |= {join(change.to, inner) for path in places if (inner := below(change.path, path))}
+        places.update(change.paths)
+    return places

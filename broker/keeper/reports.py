@@ -1,0 +1,135 @@
+"""What `show`, `log` and `export` get from a journal."""
+
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from functools import cache
+from posixpath import relpath
+
+from msgspec.structs import replace
+
+from broker.protocol.replies import Row, Summary
+from journal.bundle import contents_named, write_bundle
+from journal.entries import Change
+from journal.errors import Refused
+from journal.intervals import Commitment
+from journal.log.heads import LogProof
+from journal.records import OUTSIDE, Gap, Record, Request
+from journal.storage.archive import Archive, commitment_in, decode_record, pieces, seal_in
+from journal.storage.frames import Kind
+from journal.storage.journal import Journal
+from journal.tree.excerpt import make_excerpt
+
+
+def summarize(journal: Journal, interval: str) -> Summary:
+    signed_commitment, signed_seal = journal.signed(Kind.COMMITMENT, interval), journal.signed(Kind.SEAL, interval)
+    if signed_commitment is None:
+        raise Refused(f"interval {interval} belongs to a chain that was retired")
+    commitment = commitment_in(signed_commitment)
+    seal = seal_in(signed_seal) if signed_seal else None
+    tally = seal.tally if seal else deepcopy(journal.intervals[interval].tally)
+    return Summary(
+        id=interval,
+        workspace=commitment.authority.workspace,
+        name=commitment.authority.name,
+        actor=commitment.actor,
+        status=seal.status if seal else "open",
+        opened=commitment.time,
+        sealed=seal.time if seal else None,
+        before_root=commitment.before_root,
+        after_root=seal.after_root if seal else None,
+        counts=tally.counts,
+        gaps=tally.gaps,
+        other_actors=tally.other_actors,
+        authority=commitment.authority,
+        confinement=commitment.confinement,
+        custody=commitment.custody,
+        does_not_assert=commitment.limits_of_claim,
+    )
+
+
+def rows(archive: Archive, interval: str, end: int) -> Iterator[Row]:
+    """An interval's window, with paths as its own workspace sees them."""
+
+    @cache
+    def commitment_of(other: str) -> Commitment:
+        signed = archive.signed(Kind.COMMITMENT, other)
+        assert signed
+        return commitment_in(signed)
+
+    prefix = commitment_of(interval).prefix
+
+    def local(path: str) -> str:
+        return relpath("/" + path, "/" + prefix) if prefix and path else path
+
+    for record in map(decode_record, archive.window(interval, end)):
+        event = record.event
+        if isinstance(event, Request):
+            agent = commitment_of(event.interval).authority.name
+            found = _request_rows(record, event, agent, local)
+        elif isinstance(event, Gap) and event.interval in (None, interval):
+            found = _gap_rows(record, event, local)
+        else:
+            continue
+        yield from found
+
+
+def _request_rows(record: Record, request: Request, agent: str, local: Callable[[str], str]) -> list[Row]:
+    base = Row(
+        record.seq,
+        record.time,
+        "request",
+        "",
+        request.outcome,
+        agent,
+        record.actor,
+        reason=request.reason or None,
+        detail=request.detail or None,
+        interval=request.interval,
+        peer=request.peer,
+    )
+    asked = [replace(base, op=a.op, path=a.path, to=a.to or None, sha256=a.sha256) for a in request.asked]
+    return [_change_row(base, change, local) for change in request.changes] or asked or [base]
+
+
+def _gap_rows(record: Record, gap: Gap, local: Callable[[str], str]) -> list[Row]:
+    base = Row(
+        record.seq, record.time, "gap", "", "gap", OUTSIDE, OUTSIDE, reason=gap.reason, detail=gap.detail or None
+    )
+    changed = [_change_row(replace(base, outcome=OUTSIDE), change, local) for change in gap.changes]
+    named = [replace(base, path=local(path), replaced=gap.saved.sha256 if gap.saved else None) for path in gap.paths]
+    return changed + named or [base]
+
+
+def _change_row(base: Row, change: Change, local: Callable[[str], str]) -> Row:
+    after = change.after
+    return replace(
+        base,
+        op=change.op,
+        path=local(change.path),
+        to=local(change.to) or None,
+        sha256=after.sha256 if after else None,
+        size=after.size if after and after.sha256 else None,
+        mode=f"{after.mode:o}" if after and after.type != "link" else None,
+        target=after.target if after and after.target else None,
+        replaced=change.before.sha256 if change.before else None,
+    )
+
+
+def bundle(archive: Archive, interval: str, end: int, proof: LogProof, *, contents: bool) -> Iterator[bytes]:
+    commitment, seal = archive.signed(Kind.COMMITMENT, interval), archive.signed(Kind.SEAL, interval)
+    assert commitment and seal
+    named: dict[str, None] = {}
+
+    def changes() -> Iterator[Change]:
+        for record in map(decode_record, archive.window(interval, end)):
+            named.update(dict.fromkeys(contents_named(record) if contents else ()))
+            yield from record.changes
+
+    nodes = make_excerpt(commitment_in(commitment).before_root, changes(), archive.node)
+
+    def stored_pieces(sha256: str) -> Iterator[bytes]:
+        yield from pieces(archive.content(sha256) or b"")
+
+    # What an outside change wrote or replaced is known by its digest only.
+    stored = [(sha256, stored_pieces(sha256)) for sha256 in named if archive.has_content(sha256)]
+    yield from write_bundle(commitment, seal, proof, nodes, archive.window(interval, end), stored)

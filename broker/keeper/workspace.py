@@ -1,0 +1,381 @@
+"""One workspace's life: loading and recovering its journal, and opening and sealing intervals on it.
+
+Calls block and come one at a time.
+"""
+
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal
+
+import structlog
+
+from broker.keeper import recovery
+from broker.keeper.commit import Commit, Submission
+from broker.keeper.home import Home
+from broker.keeper.real_tree import RealTree
+from broker.keeper.reports import summarize
+from broker.protocol.replies import Summary
+from broker.protocol.requests import Open
+from broker.seam import Findings, Worker
+from journal import clock
+from journal.authority import Authority, digests_of
+from journal.entries import is_folder
+from journal.errors import Damaged, ObserverError, OutcomeUnknown, Refused, WrongCall
+from journal.intervals import MAX_EXAMPLES, Commitment, Confinement, Seal, prior_commitment_bytes
+from journal.log.heads import Leaf
+from journal.paths import below, join
+from journal.records import Gap, Peer
+from journal.rules import Rules, check_policy
+from journal.storage import durable
+from journal.storage.archive import FRAMES, commitment_in
+from journal.storage.frames import Kind
+from journal.storage.journal import Journal
+
+# Bounds what a recovery replays, and how much of the real tree is not yet synced.
+SNAPSHOT_EVERY = 4096
+_LEAF_KINDS: dict[Literal["commitment", "seal"], Kind] = {"commitment": Kind.COMMITMENT, "seal": Kind.SEAL}
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Opening:
+    request: Open
+    peer: Peer
+    ownership: Literal["personal", "guarded"]
+    # For a run: inspects its sandbox, given the sockets and FIFOs in the workspace.
+    inspect: Callable[[Sequence[str]], Confinement] | None = None
+
+
+@lru_cache(maxsize=256)
+def rules_of(commitment: Commitment) -> Rules:
+    return Rules(commitment.authority, commitment.prefix)
+
+
+class Workspace:
+    def __init__(self, path: str, home: Home, worker: Worker) -> None:
+        self.path = path
+        self.folder = home.folder_of(path)
+        self.worker = worker
+        self._home = home
+        self._real: RealTree | None = None
+        self._mark: recovery.AppliedMark | None = None
+        # Whether the worker's cache describes the recorded tree, so that a scan need report only differences.
+        self._in_step = False
+        self._sync_failure = ""
+        self._live_runs: set[str] = set()
+        # Replaced whole, so that other threads can read it.
+        self.open_intervals: dict[str, Commitment] = {}
+
+    @contextmanager
+    def _loaded(self) -> Iterator[RealTree]:
+        """After any unforeseen failure, memory may be ahead of the disk: the next call starts again from the disk."""
+        if self._sync_failure:
+            raise Damaged(f"{self._sync_failure}. Check the disk, then run `observer broker stop`")
+        try:
+            if self._real and not self._real.journal.is_untouched():
+                self._unload()
+            yield self._real or self._load()
+        except Exception as error:
+            if isinstance(error, ObserverError) and not isinstance(error, Damaged):
+                raise
+            self._unload()
+            if isinstance(error, Damaged):
+                raise
+            log.exception("workspace_failed", workspace=self.path)
+            if isinstance(error, durable.SyncFailed):
+                self._sync_failure = (
+                    f"a sync for {self.path} failed ({error.strerror}), so nothing more is acknowledged"
+                )
+            raise OutcomeUnknown(f"the broker could not finish its work on {self.path}: {error}") from error
+
+    def _unload(self) -> None:
+        self.worker.abandon()
+        self._in_step = False
+        if self._real:
+            self._real.journal.close()
+        if self._mark:
+            self._mark.close()
+        self._real = self._mark = None
+
+    def _load(self) -> RealTree:
+        last = self._home.log.last_of_chain(self.path)
+        if not last and not (self.folder / FRAMES).exists():
+            Journal.create(self.folder, self.path)
+        try:
+            journal = Journal(self.folder, self._home.signer) if (self.folder / FRAMES).exists() else None
+        except Damaged as error:
+            raise self._lost(str(error)) from None
+        if journal is None:
+            raise self._lost(f"its journal in {self.folder} is gone")
+        real = self._real = RealTree(journal, self.worker, self._home.spool)
+        if last and last.number >= journal.header.first_leaf:
+            signed = journal.signed(_LEAF_KINDS[last.leaf.type], last.leaf.interval)
+            if not signed or signed.digest(last.leaf.type) != last.leaf.digest:
+                what = f"the {last.leaf.type} of interval {last.leaf.interval}"
+                raise self._lost(f"its journal in {self.folder} ends before {what}, which a checkpoint covers")
+        cut = journal.resume()
+        self._mark = recovery.AppliedMark(self.folder / "applied")
+        self._load_cache(journal)
+        if journal.latest:
+            self._publish(journal, journal.latest)
+        was_cut = bool(cut or journal.shrank)
+        if was_cut:
+            detail = (
+                "committed frames are gone" if journal.shrank else f"{cut} bytes after the last commit were set aside"
+            )
+            real.gap(Gap("journal-cut", detail=detail))
+            log.warning("journal_cut", workspace=self.path, detail=detail)
+        if journal.intervals:
+            self._recover(real, crashed=bool(was_cut or journal.tail or not journal.was_stopped))
+        elif was_cut:
+            self._snapshot(real)
+        return real
+
+    def _lost(self, problem: str) -> Damaged:
+        return Damaged(
+            f"the history of {self.path} is damaged: {problem}. Restore the state folder from a backup, or run "
+            "`observer broker retire` to set the history aside and begin a new chain that records the loss"
+        )
+
+    def _load_cache(self, journal: Journal) -> None:
+        with suppress(FileNotFoundError):
+            root, _, cache = (self.folder / "stat-cache").read_bytes().partition(b"\n")
+            if not self.open_intervals:
+                self._in_step = self.worker.load_cache(cache) and root == journal.tree.root.encode()
+
+    def _save_cache(self, journal: Journal) -> None:
+        if self._in_step and (cache := self.worker.dump_cache()):
+            # It checks itself when it is loaded, and losing it costs only time.
+            with suppress(OSError):
+                (self.folder / "stat-cache").write_bytes(journal.tree.root.encode() + b"\n" + cache)
+
+    def _recover(self, real: RealTree, *, crashed: bool) -> None:
+        journal = real.journal
+        assert self._mark
+        log.warning("recovering", workspace=self.path, crashed=crashed, intervals=list(journal.intervals))
+        detail = "the broker ended without finishing" if crashed else "the broker was stopped and did not watch"
+        real.gap(Gap("crash" if crashed else "stopped", detail=detail))
+        try:
+            self.worker.attach()
+        except OSError as error:
+            real.gap(Gap("unobserved", paths=(".",), detail=f"the workspace cannot be opened: {error.strerror}"))
+            ended = list(journal.intervals)
+        else:
+            if crashed:
+                self._in_step = False
+                recovery.replay(real, self._mark.get())
+            findings = self._rescan()
+            # Changes that were applied before the crash have moved change times that the saved cache does not know.
+            for listing in findings.listings if crashed else ():
+                listing.touched = []
+            real.observe(findings)
+            runs = (interval for interval, state in journal.intervals.items() if state.commitment.confinement)
+            ended = [interval for interval in runs if interval not in self._live_runs]
+        self._snapshot(real)
+        for interval in ended:
+            self._seal(real, interval)
+
+    def _rescan(self) -> Findings:
+        complete, self._in_step = not self._in_step, True
+        return self.worker.rescan(complete=complete)
+
+    def _snapshot(self, real: RealTree, *, stopped: bool = False) -> None:
+        self.worker.sync()
+        real.journal.commit_snapshot(stopped=stopped)
+        self._mark_applied(real.journal)
+
+    def _mark_applied(self, journal: Journal) -> None:
+        assert self._mark
+        self._mark.set(journal.end)
+
+    def _publish(self, journal: Journal, interval: str) -> None:
+        """Enter in the log what the journal holds of an interval."""
+        self.open_intervals = {interval: state.commitment for interval, state in journal.intervals.items()}
+        workspace = ""
+        for name, kind in _LEAF_KINDS.items():
+            if signed := journal.signed(kind, interval):
+                workspace = workspace or commitment_in(signed).authority.workspace
+                self._home.log.append(Leaf(name, interval, signed.digest(name)), workspace, self.path)
+
+    def load(self) -> None:
+        with self._loaded():
+            pass
+
+    def open(self, opening: Opening) -> Summary:
+        check_policy(opening.request.policy)
+        with self._loaded() as real:
+            journal = real.journal
+            if not journal.intervals:
+                try:
+                    self.worker.attach()
+                except OSError as error:
+                    raise Refused(f"the broker cannot open {self.path}: {error.strerror}") from None
+            was_cold, findings = not self._in_step, self._rescan()
+            if journal.intervals:
+                real.observe(findings)
+            else:
+                real.adopt(findings)
+            try:
+                commitment = self._commit_to(opening, journal, findings)
+            except ObserverError:
+                self._snapshot(real)
+                self._detach_if_idle(journal)
+                raise
+            interval, follows_loss = commitment.interval, journal.header.first_leaf and not journal.latest
+            self.worker.sync()
+            journal.commit_opening(commitment)
+            if commitment.confinement:
+                self._live_runs.add(interval)
+            self._publish(journal, interval)
+
+            if follows_loss:
+                real.gap(Gap("history-lost", detail="the chain before this one was retired", interval=interval))
+            if opaque := tuple(sorted(set(findings.opaque))[:MAX_EXAMPLES]):
+                detail = "unreadable, too deep or another file system: the root does not cover what is inside"
+                real.gap(Gap("unobserved", paths=opaque, detail=detail, interval=interval))
+            for blind in findings.blind:
+                if blind.reason == "unwatched":
+                    real.gap(Gap(blind.reason, paths=blind.paths, detail=blind.detail, interval=interval))
+            journal.commit()
+            if was_cold:
+                self._save_cache(journal)
+            return summarize(journal, interval)
+
+    def _commit_to(self, opening: Opening, journal: Journal, findings: Findings) -> Commitment:
+        request, home, time = opening.request, self._home, clock.now()
+        prefix = below(self.path, request.workspace)
+        assert prefix is not None
+        if prefix and not is_folder(journal.tree.entry(prefix)):
+            raise WrongCall(f"{request.workspace} is not a folder that the workspace {self.path} covers")
+        authority = Authority(
+            request.workspace,
+            request.name,
+            opening.peer.uid,
+            request.policy,
+            digests_of(request.policy, request.launch, home.build),
+            clock.later(time, request.policy.lifetime) if request.policy.lifetime else None,
+            request.launch,
+            request.declaration,
+        )
+        endpoints = [join(self.path, path) for path in findings.endpoints if below(prefix, path)]
+        confinement = opening.inspect(endpoints) if opening.inspect else None
+        interval, nonce, root = secrets.token_hex(16), secrets.token_hex(32), journal.tree.root
+        return Commitment(
+            interval=interval,
+            nonce=nonce,
+            time=time,
+            chain=journal.chain.head,
+            before_root=root,
+            authority=authority,
+            actor=f"run:{interval}" if confinement else f"client:{opening.peer.uid}",
+            opener=opening.peer,
+            broker_uid=home.uid,
+            ownership=opening.ownership,
+            confinement=confinement,
+            prefix=prefix,
+            prior_signature=home.signer.sign_bytes(prior_commitment_bytes(authority, root, interval, nonce)).hex(),
+        )
+
+    def commit(self, submissions: Sequence[Submission]) -> None:
+        """Gives each submission its answer."""
+        try:
+            with self._loaded() as real:
+                if not real.journal.intervals:
+                    raise Refused("the interval is sealed")
+                commit = Commit(real, rules_of)
+                commit.run(submissions)
+                if commit.left_unapplied or real.journal.tail_length >= SNAPSHOT_EVERY:
+                    self._snapshot(real)
+                else:
+                    self._mark_applied(real.journal)
+        except ObserverError as error:
+            for submission in submissions:
+                submission.answer = error
+        finally:
+            for submission in submissions:
+                for content in submission.contents:
+                    content.discard()
+
+    def poll(self) -> None:
+        """Record what the watch has reported."""
+        self.commit(())
+
+    def seal(self, interval: str, lost: str = "") -> Summary:
+        """`lost` says why a run did not reach its end. Sealing twice changes nothing."""
+        with self._loaded() as real:
+            if interval in real.journal.intervals:
+                if lost:
+                    real.gap(Gap("run-lost", detail=lost, interval=interval))
+                real.observe(self._rescan())
+                self._seal(real, interval)
+            return summarize(real.journal, interval)
+
+    def _seal(self, real: RealTree, interval: str) -> None:
+        journal = real.journal
+        state = journal.intervals[interval]
+        self.worker.sync()
+        journal.commit_seal(
+            Seal(
+                interval=interval,
+                commitment=state.commitment_digest,
+                time=clock.now(),
+                chain=journal.chain.head,
+                after_root=journal.tree.root,
+                status=state.tally.status,
+                tally=state.tally,
+                does_not_assert=state.commitment.limits_of_claim,
+            )
+        )
+        self._live_runs.discard(interval)
+        self._publish(journal, interval)
+        self._detach_if_idle(journal)
+
+    def _detach_if_idle(self, journal: Journal) -> None:
+        if not journal.intervals:
+            self.worker.detach()
+
+    def describe(self, intervals: Sequence[str]) -> tuple[list[Summary], int]:
+        """Those of `intervals` that this chain holds, and how far its journal can be read."""
+        self.poll()
+        with self._loaded() as real:
+            journal = real.journal
+            held = (interval for interval in intervals if journal.signed(Kind.COMMITMENT, interval))
+            return [summarize(journal, interval) for interval in held], journal.end
+
+    def content(self, sha256: str) -> bytes | Path:
+        with self._loaded() as real:
+            content = real.journal.content(sha256)
+        if content is None:
+            raise Refused(f"{sha256} is not stored: the broker keeps only what it has written or replaced")
+        return content
+
+    def retire(self) -> None:
+        """Set a damaged history aside and begin a new chain."""
+        with suppress(Damaged):
+            self.load()
+            raise Refused(f"the history of {self.path} is intact, so there is nothing to retire")
+        if self._sync_failure:
+            raise Damaged(self._sync_failure)
+        if self.folder.exists():
+            durable.rename(self.folder, self.folder.with_name(f"{self.folder.name}.retired-{secrets.token_hex(4)}"))
+        self.worker.detach()
+        self.open_intervals = {}
+        Journal.create(self.folder, self.path, first_leaf=self._home.log.size)
+
+    def close(self) -> None:
+        """Leave open intervals so that the next broker can tell this from a crash."""
+        try:
+            if self._real and self._real.journal.is_untouched():
+                with self._loaded() as real:
+                    if real.journal.intervals:
+                        real.observe(self._rescan())
+                        self._snapshot(real, stopped=True)
+                    self._save_cache(real.journal)
+        finally:
+            self._unload()
+            self.worker.close()

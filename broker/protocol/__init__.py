@@ -1,0 +1,1 @@
+"""What travels on the socket. Nothing here does I/O."""

@@ -1,0 +1,51 @@
+"""What a client can ask to have done. Paths are relative to the workspace, spelled as `journal.paths` does."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from journal.canonical import Digest, Document
+from journal.entries import Mode
+
+ABSENT = "absent"
+Expectation = Annotated[str, Meta(pattern=r"\A([0-9a-f]{64}|absent)\Z")]
+
+
+class _Operation(Document, frozen=True, tag_field="op"):
+    path: str
+
+    @property
+    def op(self) -> str:
+        return str(self.__struct_config__.tag)
+
+
+class Write(_Operation, frozen=True, tag="write"):
+    """Its content follows the request as a stream."""
+
+    mode: Mode | None = None
+    expect: Expectation | None = None
+
+
+class Remove(_Operation, frozen=True, tag="remove"):
+    recursive: bool = False
+    expect: Digest | None = None
+
+
+class Rename(_Operation, frozen=True, tag="rename"):
+    to: str
+    replace: bool = True
+
+
+class Mkdir(_Operation, frozen=True, tag="mkdir"):
+    mode: Mode | None = None
+
+
+class Link(_Operation, frozen=True, tag="link"):
+    target: str
+
+
+class Chmod(_Operation, frozen=True, tag="chmod"):
+    mode: Mode
+
+
+Operation = Write | Remove | Rename | Mkdir | Link | Chmod

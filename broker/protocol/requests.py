@@ -1,0 +1,88 @@
+"""What a client can send. No field here can set identity, time, root, nonce or key, and an unknown field is refused."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from broker.protocol.operations import Operation
+from journal.authority import Declared, Launch, Name, Policy
+from journal.canonical import Count, Digest, Document
+
+VERSION = 1
+MAX_OPERATIONS = 1000
+
+RequestId = Annotated[str, Meta(max_length=128)]
+Workspace = Annotated[str, Meta(pattern=r"\A/", max_length=4095)]
+# An id, a unique prefix of one, or nothing for the latest.
+Selector = Annotated[str, Meta(max_length=64)]
+
+
+class Hello(Document, frozen=True, tag="hello"):
+    version: Count
+
+
+class Open(Document, frozen=True, tag="open"):
+    """With `launch`, two descriptors travel along: a pidfd of the waiting sandbox, and the run's listening socket."""
+
+    workspace: Workspace
+    name: Name = "client"
+    policy: Policy = Policy()
+    declaration: Declared | None = None
+    launch: Launch | None = None
+
+
+class Submit(Document, frozen=True, tag="submit"):
+    """Changes that apply wholly or not at all. On a run's socket, `workspace` and `interval` are left out."""
+
+    operations: Annotated[tuple[Operation, ...], Meta(min_length=1, max_length=MAX_OPERATIONS)]
+    id: RequestId = ""
+    workspace: Workspace | None = None
+    interval: Selector = ""
+
+
+class Seal(Document, frozen=True, tag="seal"):
+    workspace: Workspace
+    interval: Selector = ""
+
+
+class Log(Document, frozen=True, tag="log"):
+    workspace: Workspace
+    limit: Count | None = None
+
+
+class Show(Document, frozen=True, tag="show"):
+    workspace: Workspace
+    interval: Selector = ""
+
+
+class Export(Document, frozen=True, tag="export"):
+    """`since` holds sizes of the log from which the bundle shall prove consistency."""
+
+    workspace: Workspace
+    interval: Selector = ""
+    contents: bool = False
+    since: Annotated[tuple[Count, ...], Meta(max_length=8)] = ()
+
+
+class Cat(Document, frozen=True, tag="cat"):
+    workspace: Workspace
+    sha256: Digest
+
+
+class Pins(Document, frozen=True, tag="trust"):
+    pass
+
+
+class Status(Document, frozen=True, tag="status"):
+    pass
+
+
+class Stop(Document, frozen=True, tag="stop"):
+    pass
+
+
+class Retire(Document, frozen=True, tag="retire"):
+    workspace: Workspace
+
+
+Message = Hello | Open | Submit | Seal | Log | Show | Export | Cat | Pins | Status | Stop | Retire

@@ -1,0 +1,168 @@
+"""Comparing the real tree with the stat cache."""
+
+import os
+import stat
+from collections.abc import Iterable
+
+from broker.seam import Findings, Listing
+from broker.worker import git_index
+from broker.worker.cache import Folder, Seen, is_racy, stamp_of
+from broker.worker.folders import FOLDER_FLAGS, OPAQUE, VANISHED, read_entry
+from broker.worker.watch import Watch
+from journal.entries import Entry
+from journal.paths import can_hold_names, join, spell, unspell
+
+_ENDPOINTS = ("socket", "fifo")
+
+
+class _Wanted(dict[str, "_Wanted"]):
+    """The names to look at in one folder."""
+
+    prompted = False
+
+
+class Scan:
+    """One pass. It brings the cache up to date, and `findings` says what differed."""
+
+    def __init__(self, top: Folder, top_fd: int, watch: Watch, relinked: dict[int, int]) -> None:
+        self._top = top
+        self._top_fd = top_fd
+        self._device = os.fstat(top_fd).st_dev
+        self._watch = watch
+        self._relinked = relinked
+        self._complete = False
+        self._findings = Findings()
+        self.files_read = 0
+
+    @property
+    def findings(self) -> Findings:
+        found = self._findings
+        found.listings = [listing for listing in found.listings if listing.entries or listing.complete]
+        return found
+
+    def everything(self, *, complete: bool) -> None:
+        self._complete = complete
+        self._visit(self._top, self._top_fd, "", None, complete)
+
+    def only(self, paths: Iterable[str], prompted: Iterable[str]) -> None:
+        wanted = _Wanted()
+        for is_prompt, group in ((False, paths), (True, prompted)):
+            for path in group:
+                level = wanted
+                for name in path.split("/"):
+                    level = level.setdefault(name, _Wanted())
+                level.prompted |= is_prompt
+        self._visit(self._top, self._top_fd, "", wanted, False)
+
+    def _visit(self, folder: Folder, fd: int, path: str, wanted: _Wanted | None, complete: bool) -> None:
+        listing = Listing(path, complete)
+        self._findings.listings.append(listing)
+        if wanted is not None:
+            for name, below in wanted.items():
+                self._examine(folder, fd, listing, name, below)
+            return
+        # Watch first: what appears after this is reported, and what appeared before it is listed.
+        self._watch.add(folder, fd)
+        names = [name if name.isascii() else spell(os.fsencode(name)) for name in os.listdir(fd)]
+        for name in (*names, *(folder.children.keys() - names)):
+            self._examine(folder, fd, listing, name, None)
+
+    def _examine(self, folder: Folder, fd: int, listing: Listing, name: str, wanted: _Wanted | None) -> None:
+        known = folder.children.get(name)
+        prompted = wanted is not None and wanted.prompted
+        raw = unspell(name)
+        try:
+            status = os.stat(raw, dir_fd=fd, follow_symlinks=False)
+            if stat.S_ISDIR(status.st_mode) and self._enter(folder, fd, listing, name, status, wanted):
+                return
+            stamp = stamp_of(status)
+            if isinstance(known, Seen) and known.stamp == stamp and not known.racy and not prompted:
+                seen = known
+            else:
+                racy = is_racy(status)
+                entry = OPAQUE if stat.S_ISDIR(status.st_mode) else read_entry(fd, raw, status)
+                seen = Seen(entry, stamp, racy)
+                self.files_read += 1
+        except PermissionError:
+            seen = Seen(OPAQUE, (0, 0, 0, 0, 0))
+        except OSError as error:
+            if error.errno not in VANISHED:
+                raise
+            if known or prompted:
+                self._replace(folder, listing, name, None)
+            return
+
+        if seen is not known:
+            self._renew(folder, fd, listing, name, seen, prompted)
+        if listing.complete:
+            listing.entries[name] = seen.entry
+        if seen.entry.type == "opaque":
+            self._findings.opaque.append(join(listing.folder, name))
+        elif seen.entry.type in _ENDPOINTS:
+            self._findings.endpoints.append(join(listing.folder, name))
+
+    def _renew(self, folder: Folder, fd: int, listing: Listing, name: str, seen: Seen, prompted: bool) -> None:
+        known = folder.children.get(name)
+        if git_index.is_index(join(listing.folder, name)):
+            seen.staged = git_index.staged_digest(fd, unspell(name))
+            if seen.staged and isinstance(known, Seen) and known.staged == seen.staged:
+                listing.refreshed.append(name)
+        if isinstance(known, Seen) and known.entry == seen.entry and not prompted:
+            inode, changed = seen.stamp[:2]
+            # Nothing is claimed about the inside of an opaque entry, so its times mean nothing.
+            if known.stamp == seen.stamp or self._relinked.get(inode) == changed or seen.entry == OPAQUE:
+                folder.children[name] = seen
+                return
+        self._replace(folder, listing, name, seen)
+
+    def _replace(self, folder: Folder, listing: Listing, name: str, new: Seen | Folder | None) -> None:
+        old = folder.children.pop(name, None)
+        if isinstance(old, Folder):
+            self._watch.drop(old)
+        if new:
+            folder.children[name] = new
+        entry = Entry("folder", new.mode) if isinstance(new, Folder) else new.entry if new else None
+        listing.entries[name] = entry
+        if old or not new:
+            listing.touched.append(name)
+        if git_index.is_index_lock(join(listing.folder, name)):
+            listing.refreshed.append(name)
+
+    def _enter(
+        self,
+        parent: Folder,
+        parent_fd: int,
+        listing: Listing,
+        name: str,
+        status: os.stat_result,
+        wanted: _Wanted | None,
+    ) -> bool:
+        """Examine a folder. False if it is opaque."""
+        path = join(listing.folder, name)
+        if status.st_dev != self._device or not can_hold_names(path):
+            return False
+        try:
+            fd = os.open(unspell(name), FOLDER_FLAGS, dir_fd=parent_fd)
+        except PermissionError:
+            return False
+        try:
+            folder, mode = parent.children.get(name), stat.S_IMODE(status.st_mode)
+            if not isinstance(folder, Folder) or folder.inode != status.st_ino:
+                folder = Folder(parent, name, status.st_ino, mode)
+                self._replace(parent, listing, name, folder)
+                self._visit(folder, fd, path, None, True)
+                return True
+            prompted = wanted is not None and wanted.prompted
+            if folder.mode != mode or prompted:
+                listing.touched.append(name)
+            if folder.mode != mode or prompted or listing.complete:
+                listing.entries[name] = Entry("folder", mode)
+            folder.mode = mode
+            # A prompt may mean a new folder that was given the old one's inode.
+            if wanted is None or prompted:
+                self._visit(folder, fd, path, None, self._complete)
+            if wanted:
+                self._visit(folder, fd, path, wanted, False)
+            return True
+        finally:
+            os.close(fd)
