@@ -1,0 +1,1 @@
+"""The consumer: declarations, policies, and admitting an interval at most once."""

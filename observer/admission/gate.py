@@ -1,0 +1,98 @@
+"""Declaring before a run, and admitting after it."""
+
+import secrets
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
+
+from journal import clock
+from journal.errors import BadEvidence, Refused, Undecidable, WrongCall
+from journal.log.heads import Trust
+from journal.verify import Verified, verify
+from observer.admission.constraints import Constraints, violations
+from observer.admission.documents import AdmissionPolicy, Declaration, DeclaredHead
+from observer.admission.store import Admission, Store
+
+
+class NotAdmitted(Refused):
+    def __init__(self, interval: str, reasons: list[str]) -> None:
+        super().__init__(f"interval {interval} is not admitted: {'; '.join(reasons)}")
+        self.interval = interval
+        self.reasons = reasons
+
+
+def declare(store: Store, constraints: Constraints) -> Declaration:
+    with store.transaction() as transaction:
+        trust = transaction.trust()
+        head = DeclaredHead(trust.origin, trust.head.size, trust.head.root)
+        declaration = Declaration(1, secrets.token_hex(32), head, constraints)
+        transaction.add_declaration(declaration, clock.now())
+    return declaration
+
+
+def objections(verified: Verified, policy: AdmissionPolicy) -> Iterator[str]:
+    """Why `policy` does not accept an authentic interval."""
+    seal = verified.seal
+    if seal.status != "complete" and not policy.accept_incomplete:
+        yield f"status: expected complete, but it is {seal.status}"
+    if not verified.commitment.confinement and not policy.accept_unconfined:
+        yield "confinement: expected a confined run, but an unconfined client wrote it"
+    for gap in seal.tally.gaps:
+        if gap.reason not in policy.accept_gaps:
+            yield f"gaps: {gap.reason} is not accepted" + (f" ({', '.join(gap.paths[:5])})" if gap.paths else "")
+    if seal.tally.other_actors and not policy.accept_other_actors:
+        yield f"other actors: expected none, but {', '.join(seal.tally.other_actors)} changed the tree meanwhile"
+    yield from violations(policy.authority, verified.commitment.authority)
+
+
+def admit(
+    lines: Iterable[bytes], store: Store, policy: AdmissionPolicy | None = None, expected: Trust | None = None
+) -> Verified:
+    """Returns once the admission is durable. `expected` holds the keys that the store must have."""
+    with store.transaction() as transaction:
+        pins = transaction.trust()
+    if expected and (expected.origin, set(expected.keys)) != (pins.origin, set(pins.keys)):
+        raise WrongCall(f"the store pins the keys of {pins.origin}, and the trust file those of {expected.origin}")
+    # Verifying can take long, so it does not hold the store.
+    verified = verify(lines, pins)
+    commitment, proof = verified.commitment, verified.proof
+    reference = commitment.authority.declaration
+
+    with store.transaction() as transaction:
+        declaration = transaction.declaration(reference.digest) if reference else None
+        admission = Admission(
+            commitment.interval,
+            verified.seal.after_root,
+            declaration.reference.digest if declaration else None,
+            clock.now(),
+        )
+        reasons = [
+            f"replay: it was admitted at {earlier.time}"
+            if earlier.interval == admission.interval
+            else f"declaration: it was used up by interval {earlier.interval}"
+            for earlier in transaction.earlier(admission.interval, admission.declaration)
+        ]
+        if declaration:
+            reasons += violations(declaration.constraints, commitment.authority)
+        elif policy is None:
+            problem = "this store did not make the one that it answers" if reference else "it answers none"
+            reasons.append(f"declaration: {problem}. Run `observer declare` before the run, or give --policy")
+        reasons += objections(verified, policy or AdmissionPolicy())
+        if reasons:
+            raise NotAdmitted(commitment.interval, reasons)
+
+        trust = transaction.trust()
+        if (trust.origin, trust.keys) != (pins.origin, pins.keys):
+            raise WrongCall("the store was replaced by one with other keys while the bundle was being verified")
+        agrees = proof.agrees_with(trust.head)
+        if agrees is None:
+            raise Undecidable(
+                f"the bundle's log head (size {proof.head.size}) is too far from the store's (size {trust.head.size}) "
+                f"to compare them: export it again with --since {trust.head.size}"
+            )
+        if not agrees:
+            raise BadEvidence("the log has forked: the bundle's head contradicts one that this store has accepted")
+        transaction.add_admission(admission)
+        if proof.head.size > trust.head.size:
+            transaction.set_trust(replace(trust, head=proof.head))
+    return verified

@@ -1,0 +1,138 @@
+"""The consumer's commands, which need no broker: verify, declare, admit."""
+
+import os
+from argparse import Namespace
+from collections.abc import Iterator
+from functools import partial
+
+import msgspec
+
+from journal.bundle import MAX_LINE_BYTES
+from journal.errors import BadEvidence, WrongCall
+from journal.intervals import LIMITS_OF_CLAIM
+from journal.log.heads import Trust
+from journal.rules import check_policy
+from journal.verify import Verified, verify
+from observer.admission import gate
+from observer.admission.constraints import Constraints
+from observer.admission.documents import AdmissionPolicy, read_json, read_toml
+from observer.admission.store import Store
+from observer.cli import launching, options, output
+from observer.cli.exits import REFUSED, UNDECIDABLE, YES
+from observer.cli.output import plural
+from observer.cli.summaries import counts_text
+from observer.client import calls
+from observer.client.places import absolute
+
+
+def _lines(path: str) -> Iterator[bytes]:
+    with open(0 if path == "-" else path, "rb") as file:
+        yield from iter(partial(file.readline, MAX_LINE_BYTES + 1), b"")
+
+
+def verify_bundle(arguments: Namespace) -> int:
+    trust = read_json(arguments.trust, Trust, "trust file")
+    try:
+        verified = verify(_lines(arguments.bundle), trust)
+    except BadEvidence as error:
+        verdict, status, facts = "refused", REFUSED, {}
+        report = {"verified": [], "blocks": [str(error)], "not_checked": ["all that follows that fault"], "limits": []}
+    else:
+        complete = verified.seal.status == "complete"
+        verdict, status = ("valid", YES) if complete else ("incomplete", UNDECIDABLE)
+        facts, report = _facts(verified), _report(verified, trust)
+    if arguments.json:
+        output.print_json({"verdict": verdict, **facts, **report})
+        return status
+    output.say(f"{verdict}: interval {facts['interval']}" if facts else f"{verdict}: {arguments.bundle}")
+    titles = ("Verified", "Blocks admission" if facts else "Blocks", "Not checked", "Does not assert")
+    for title, lines in zip(titles, report.values(), strict=True):
+        for line in [f"{title}:", *(f"  {line}" for line in lines)] if lines else ():
+            output.say(line)
+    return status
+
+
+def _facts(verified: Verified) -> dict[str, object]:
+    commitment, seal = verified.commitment, verified.seal
+    return {
+        "interval": commitment.interval,
+        "status": seal.status,
+        "before_root": commitment.before_root,
+        "after_root": seal.after_root,
+        "counts": seal.tally.counts,
+        "gaps": seal.tally.gaps,
+        "other_actors": seal.tally.other_actors,
+        "authority": commitment.authority,
+        "confinement": commitment.confinement,
+        "custody": commitment.custody,
+        "key": verified.key,
+    }
+
+
+def _report(verified: Verified, trust: Trust) -> dict[str, list[str]]:
+    commitment, seal = verified.commitment, verified.seal
+    records = plural(seal.chain.length - commitment.chain.length, "record")
+    checked = [
+        f"commitment and seal, signed by the pinned key {verified.key}",
+        f"{records} in an unbroken chain ({counts_text(seal.tally.counts)})",
+        f"every change redone and every root recomputed, ending in {seal.after_root}",
+        "every accepted change lies within the authority",
+        f"commitment and seal are in the log, at its size {verified.proof.head.size}",
+    ]
+    unchecked = []
+    if confinement := commitment.confinement:
+        checked.append(f"the broker attests a sandbox with its own namespaces: {', '.join(confinement.namespaces)}")
+    if verified.meets_pinned_head:
+        checked.append(f"that log agrees with the pinned head, of size {trust.head.size}")
+    else:
+        unchecked.append(f"that the log agrees with the pinned head: export again with --since {trust.head.size}")
+    if verified.contents:
+        checked.append(f"{plural(verified.contents, 'content')} against their digests")
+    else:
+        unchecked.append("contents: the bundle holds only their digests")
+    unchecked.append("whether this interval was admitted before, or answers a declaration: `admit` does that")
+    return {
+        "verified": checked,
+        "blocks": list(gate.objections(verified, AdmissionPolicy())),
+        "not_checked": unchecked,
+        "limits": [LIMITS_OF_CLAIM.get(limit, limit) for limit in seal.does_not_assert],
+    }
+
+
+def declare(arguments: Namespace) -> None:
+    workspace = options.workspace_of(arguments)
+    limits = options.limits_of(arguments, workspace)
+    policy = calls.policy_of(absolute(workspace), limits)
+    command = launching.command_of(arguments)
+    constraints = Constraints(
+        name=arguments.name,
+        read_only=arguments.read_only,
+        read=launching.read_paths_of(arguments) or None,
+        variables=launching.variable_names_of(arguments) or None,
+        executable=launching.find_executable(command[0], os.path.realpath(arguments.folder))[1] if command else None,
+    )
+    constraints = msgspec.structs.replace(constraints, **{name: getattr(policy, name) for name in limits})
+    check_policy(policy)
+    output.print_json(gate.declare(Store(arguments.store), constraints))
+
+
+def admit(arguments: Namespace) -> None:
+    store = Store(arguments.store)
+    trust = read_json(arguments.trust, Trust, "trust file") if arguments.trust else None
+    if arguments.init:
+        if trust is None or arguments.bundle or arguments.policy:
+            raise WrongCall("make a store with: observer admit --init --store S --trust FILE")
+        store.create(trust)
+        result: dict[str, object] = {"store": arguments.store, "origin": trust.origin}
+        text = f"made the store {arguments.store} for {trust.origin}"
+    elif not arguments.bundle:
+        raise WrongCall("name the bundle: observer admit BUNDLE --store S")
+    else:
+        policy = read_toml(arguments.policy, AdmissionPolicy, "policy") if arguments.policy else None
+        verified = gate.admit(_lines(arguments.bundle), store, policy, trust)
+        result = {"verdict": "admitted", **_facts(verified)}
+        text = f"admitted interval {verified.seal.interval}: {counts_text(verified.seal.tally.counts)}"
+    if arguments.json:
+        output.print_json(result)
+    else:
+        output.say(text)

@@ -1,0 +1,41 @@
+"""The entry point."""
+
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from importlib import import_module
+
+from journal.errors import Denied, ObserverError, WrongCall
+from observer.cli import exits, output
+from observer.cli.parser import parse
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = parse(sys.argv[1:] if argv is None else argv)
+    module, function = arguments.handler.split(".")
+    try:
+        # Only the command that was asked for is imported.
+        status: int | None = getattr(import_module(f"observer.cli.{module}"), function)(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        return exits.PIPE_CLOSED
+    except KeyboardInterrupt:
+        return exits.INTERRUPTED
+    except ObserverError as error:
+        return _fail(arguments, error)
+    except OSError as error:
+        place = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""
+        return _fail(arguments, WrongCall(f"{place}{error.strerror or error}"))
+    return status or exits.YES
+
+
+def _fail(arguments: Namespace, error: ObserverError) -> int:
+    is_run = arguments.verb == "run"
+    if arguments.json:
+        details = {name: value for name, value in vars(error).items() if value is not None}
+        output.print_json({"error": error.kind, "message": str(error), **details}, sys.stderr if is_run else sys.stdout)
+    if not (arguments.json and is_run):
+        output.say(f"observer: {'denied: ' if isinstance(error, Denied) else ''}{error}", sys.stderr)
+    return exits.status_for(error, arguments.verb)

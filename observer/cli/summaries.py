@@ -1,0 +1,39 @@
+"""Intervals in words."""
+
+from collections.abc import Iterator, Sequence
+
+from broker.protocol.replies import Row, Summary
+from journal.intervals import Counts, GapSummary
+from observer.cli.output import plural
+
+SHORT_ID = 12
+_PATHS_SHOWN = 5
+
+
+def counts_text(counts: Counts) -> str:
+    rare = ("denied", "replayed", "dropped", "unresolved")
+    return ", ".join([f"{counts.accepted} accepted", *(f"{n} {name}" for name in rare if (n := getattr(counts, name)))])
+
+
+def gap_lines(gaps: Sequence[GapSummary]) -> Iterator[str]:
+    for gap in gaps:
+        paths = ", ".join(gap.paths[:_PATHS_SHOWN]) + (", ..." if len(gap.paths) > _PATHS_SHOWN else "")
+        yield f"{gap.reason}: {paths}" if paths else gap.reason
+
+
+def headline(summary: Summary) -> str:
+    gaps = f", {plural(len(summary.gaps), 'gap')}" if summary.gaps else ""
+    return f"{summary.id[:SHORT_ID]} {summary.status}: {counts_text(summary.counts)}{gaps}"
+
+
+def row_text(row: Row, own_actor: str) -> str:
+    what = " ".join(filter(None, (row.op if row.op != "gap" else row.reason, row.path)))
+    if row.to or row.target:
+        what += f" -> {row.to or row.target}"
+    elif row.op == "chmod" and row.mode:
+        what += f" {row.mode}"
+    elif row.size is not None:
+        what += f" ({plural(row.size, 'byte')})"
+    if row.actor not in (own_actor, "outside"):
+        what += f" [by {row.agent}, interval {(row.interval or '')[:SHORT_ID]}]"
+    return f"{row.outcome:<9}{what}" + (f": {row.detail}" if row.detail else "")

@@ -1,0 +1,1 @@
+"""The Python client: one protocol core, driven by a blocking socket or by trio."""

@@ -1,0 +1,88 @@
+"""The calls that both clients make."""
+
+from collections.abc import Callable, Sequence
+from typing import TypedDict, TypeVar
+
+import msgspec
+
+from broker.protocol import requests
+from broker.protocol.replies import Done, Summary, Welcome
+from journal.authority import Policy
+from journal.entries import RequestOp
+from journal.errors import WrongCall
+from journal.paths import below
+from observer.client.core import Call
+from observer.client.places import AnyPath, absolute, within
+
+T = TypeVar("T")
+
+
+class Limits(TypedDict, total=False):
+    """What an interval may do. `lifetime` is in seconds."""
+
+    scope: Sequence[AnyPath]
+    deny: Sequence[str]
+    allow: Sequence[str]
+    operations: Sequence[RequestOp]
+    max_file_bytes: int
+    max_bytes: int
+    max_changes: int
+    lifetime: int
+
+
+def policy_of(workspace: str, limits: Limits) -> Policy:
+    if isinstance(limits.get("scope"), str | bytes):
+        raise WrongCall("scope takes a list of paths")
+    scope = [within(workspace, path) for path in limits.get("scope", ())]
+    whole = "." in scope or workspace in scope
+    try:
+        return msgspec.convert({**limits, "scope": [] if whole else scope}, Policy)
+    except msgspec.ValidationError as error:
+        raise WrongCall(f"these limits are not valid: {error}") from None
+
+
+def hello() -> Call[Welcome]:
+    return Call(requests.Hello(requests.VERSION), Welcome)
+
+
+def opening(path: AnyPath, name: str, limits: Limits) -> Call[Summary]:
+    workspace = absolute(path)
+    return Call(requests.Open(workspace, name, policy_of(workspace, limits)), Summary)
+
+
+def own_run(welcome: Welcome, path: AnyPath, limits: Limits) -> tuple[str, str] | None:
+    """Inside a run, opening its workspace as it is gives the run's workspace and interval."""
+    if welcome.workspace and welcome.interval and not limits and below(welcome.workspace, absolute(path)) == "":
+        return welcome.workspace, welcome.interval
+    return None
+
+
+def sealing(workspace: str, interval: str) -> Call[Summary]:
+    return Call(requests.Seal(workspace, interval), Summary)
+
+
+def listing(path: AnyPath, limit: int | None, into: list[Summary]) -> Call[Done]:
+    return Call(requests.Log(absolute(path), limit), Done, sink=lines_of(Summary, into.append))
+
+
+def showing(path: AnyPath, interval: str, sink: Callable[[bytes], object]) -> Call[Summary]:
+    return Call(requests.Show(absolute(path), interval), Summary, sink=sink)
+
+
+def exporting(
+    path: AnyPath, interval: str, sink: Callable[[bytes], object], contents: bool, since: Sequence[int]
+) -> Call[Summary]:
+    return Call(requests.Export(absolute(path), interval, contents, tuple(since)), Summary, sink=sink)
+
+
+def lines_of(schema: type[T], take: Callable[[T], object]) -> Callable[[bytes], None]:
+    """A sink for a stream of JSON lines, which may be cut anywhere."""
+    decoder, rest = msgspec.json.Decoder(schema), b""
+
+    def sink(chunk: bytes) -> None:
+        nonlocal rest
+        whole, _, rest = (rest + chunk).rpartition(b"\n")
+        for value in decoder.decode_lines(whole):
+            take(value)
+
+    return sink
