@@ -1,0 +1,86 @@
+import pytest
+
+from broker.keeper import workspace
+from journal.errors import Damaged
+from journal.storage import frames
+from journal.storage.frames import START, FrameReader, FrameWriter, Kind
+from tests.support.bench import gaps
+
+
+def written(folder, payloads):
+    FrameWriter.create(folder, b"header")
+    writer = FrameWriter(folder)
+    writer.resume(writer.committed_end(START))
+    ends = [writer.end]
+    for payload in payloads:
+        writer.add(Kind.RECORD, payload)
+        writer.commit(b"")
+        ends.append(writer.end)
+    writer.close()
+    return ends
+
+
+def test_a_cut_or_a_flipped_bit_anywhere_ends_the_frames_at_the_commit_before(tmp_path):
+    ends = written(tmp_path / "j", [b"one", b"two", b"three"])
+    path = tmp_path / "j" / "00000000.frames"
+    whole = path.read_bytes()
+    for at in range(ends[0], len(whole)):
+        for damaged in (whole[:at], whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :], whole[:at] + b"\xff" * 99):
+            path.write_bytes(damaged)
+            reader = FrameReader(tmp_path / "j")
+            assert reader.committed_end(START) == max(end for end in ends if end <= at)
+            with pytest.raises(Damaged):
+                list(reader.between(START, ends[-1]))
+            reader.close()
+
+
+def test_what_follows_the_damage_is_set_aside_and_not_dropped(tmp_path):
+    ends = written(tmp_path / "j", [b"one", b"precious"])
+    writer = FrameWriter(tmp_path / "j")
+    assert writer.resume(ends[1]) == ends[2] - ends[1]
+    (aside,) = (tmp_path / "j").glob("*.cut")
+    assert b"precious" in aside.read_bytes()
+
+
+def test_frames_run_on_across_segments(tmp_path, monkeypatch):
+    monkeypatch.setattr(frames, "SEGMENT_BYTES", 100)
+    payloads = [b"%d" % n * 30 for n in range(10)]
+    ends = written(tmp_path / "j", payloads)
+    reader = FrameReader(tmp_path / "j")
+    assert len(list((tmp_path / "j").iterdir())) > 3
+    assert reader.committed_end(START) == ends[-1]
+    assert [payload for _, kind, payload in reader.between(START, ends[-1]) if kind == Kind.RECORD] == payloads
+
+
+def test_a_later_format_version_is_named(tmp_path):
+    written(tmp_path / "j", [])
+    path = tmp_path / "j" / "00000000.frames"
+    path.write_bytes(path.read_bytes().replace(b"\0\0\0\0\1", b"\0\0\0\0\2", 1))
+    with pytest.raises(Damaged, match="format version 2"):
+        FrameReader(tmp_path / "j").read(START)
+
+
+def test_opening_reads_only_what_follows_the_last_snapshot(bench, monkeypatch):
+    monkeypatch.setattr(workspace, "SNAPSHOT_EVERY", 50)
+    bench.open()
+    for number in range(510):
+        bench.submit(("f", b"%d" % number))
+    bench.die()
+    reads, real = [], FrameReader.try_read
+    monkeypatch.setattr(FrameReader, "try_read", lambda self, position: reads.append(position) or real(self, position))
+    bench.restart()
+    assert len(reads) < 200
+    assert bench.seal().counts.accepted == 510
+
+
+@pytest.mark.parametrize("damage", [b"", b"rubbish" * 1000], ids=["empty", "rubbish"])
+def test_the_index_and_the_stat_cache_are_rebuilt(bench, damage):
+    (bench.tree / "old").write_bytes(b"old")
+    first = bench.open().submit(("old", b"new"), id="once")
+    bench.close()
+    for name in ("index.sqlite", "stat-cache"):
+        (bench.workspace.folder / name).write_bytes(damage)
+    bench.restart()
+    again = bench.submit(("old", b"new"), id="once")
+    assert (again.record, again.replayed) == (first.record, True)
+    assert gaps(bench.seal()) == {"stopped": []}

@@ -1,0 +1,127 @@
+import json
+from pathlib import Path
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from broker.keeper import commit, plan
+from broker.protocol.operations import Chmod, Link, Mkdir, Remove, Rename
+from journal.entries import Change, Entry
+from journal.errors import BadEvidence
+from journal.intervals import Tally
+from journal.log.heads import Trust
+from journal.records import OUTSIDE, Baseline, Gap
+from journal.rules import Rules
+from journal.verify import verify
+from tests.support import reference
+
+VECTORS = Path(__file__).parents[1] / "vectors"
+FROZEN = (VECTORS / "bundle-v1.jsonl").read_bytes()
+TRUST = msgspec.json.decode((VECTORS / "trust-v1.json").read_bytes(), type=Trust)
+
+
+def test_the_frozen_bundle_verifies_here_and_by_the_format_page():
+    verified = verify(FROZEN.splitlines(keepends=True), TRUST)
+    _, records, seal = reference.check_signatures_and_chain(FROZEN, TRUST.keys[0])
+    assert verified.seal.after_root == seal["after_root"] == records[-1]["root"]
+    assert verified.meets_pinned_head
+    ops = {change["op"] for record in records for change in record["event"].get("changes", ())}
+    assert ops == {"write", "remove", "rename", "mkdir", "link", "chmod"}
+
+
+@pytest.mark.parametrize("case", json.loads((VECTORS / "roots-v1.json").read_text()), ids=lambda case: case["name"])
+def test_the_frozen_roots(bench, case):
+    for path, entry in case["entries"].items():
+        place = bench.tree / path
+        if "target" in entry:
+            place.symlink_to(entry["target"])
+            continue
+        place.write_text(entry["text"]) if "text" in entry else place.mkdir()
+        place.chmod(int(entry["mode"], 8))
+    assert bench.open().seal().before_root == case["root"]
+
+
+def test_no_byte_of_a_bundle_can_change():
+    for at in range(0, len(FROZEN), 3):
+        spoiled = FROZEN[:at] + bytes([FROZEN[at] ^ 1]) + FROZEN[at + 1 :]
+        with pytest.raises(BadEvidence):
+            verify(spoiled.splitlines(keepends=True), TRUST)
+
+
+def test_no_line_of_a_bundle_can_be_dropped_or_repeated():
+    lines = FROZEN.splitlines(keepends=True)
+    for at in range(len(lines)):
+        for spoiled in (lines[:at], lines[:at] + lines[at + 1 :], lines[: at + 1] + lines[at:]):
+            with pytest.raises(BadEvidence):
+                verify(spoiled, TRUST)
+
+
+def test_a_bundle_saved_with_a_bom_and_crlf_verifies():
+    saved = b"\xef\xbb\xbf" + FROZEN.replace(b"\n", b"\r\n") + b"\r\n"
+    assert verify(saved.splitlines(keepends=True), TRUST).seal.status == "complete"
+
+
+def test_a_later_version_is_named():
+    with pytest.raises(BadEvidence, match="format version 2"):
+        verify(FROZEN.replace(b'"version":1', b'"version":2,"new":0', 1).splitlines(), TRUST)
+
+
+def test_contents_travel_on_request_only(bench):
+    (bench.tree / "a").write_bytes(b"the old bytes")
+    (bench.tree / "untouched-name").write_bytes(b"")
+    bench.open().submit(
+        ("a", b"x" * 3_000_000), Mkdir("d"), Link("l", "a"), Chmod("a", 0o600), Rename("a", "d/a"), Remove("l")
+    )
+    bench.seal()
+    plain, full = bench.bundle(), bench.bundle(contents=True)
+    assert b"untouched-name" not in b"".join(full)
+    assert sum(map(len, plain)) < 10_000
+    assert [verify(lines, bench.home.log.trust()).contents for lines in (plain, full)] == [0, 2]
+
+
+class TestAKeyHolderWhoLies:
+    """Each of these bundles is properly signed and chained. Only redoing its changes shows the lie."""
+
+    def refused(self, bench, why):
+        bench.workspace.seal(bench.interval)
+        with pytest.raises(BadEvidence, match=why):
+            verify(bench.bundle(), bench.home.log.trust())
+
+    def test_a_change_that_no_record_names(self, bench):
+        real = bench.open().workspace._real
+        (bench.tree / "smuggled").mkdir()
+        bench.worker.rescan(complete=False)
+        smuggled = real.journal.tree.apply(Change("mkdir", "smuggled", None, Entry("folder", 0o755)))
+        real.gap(Gap("events-lost"), smuggled)
+        self.refused(bench, "record 0: the root should be")
+
+    def test_a_change_outside_the_scope(self, bench, monkeypatch):
+        with monkeypatch.context() as lax:
+            lax.setattr(Rules, "check_path", lambda *_: None)
+            bench.open(scope=("src",)).submit(("other", b""))
+        self.refused(bench, "outside the scope")
+
+    def test_a_change_over_the_quota(self, bench, monkeypatch):
+        monkeypatch.setattr(commit, "Plan", lambda tree, rules, _, prefix: plan.Plan(tree, rules, Tally(), prefix))
+        bench.open(max_bytes=5).submit(("a", b"1234"))
+        bench.submit(("b", b"1234"))
+        self.refused(bench, "over the interval's limit")
+
+    def test_a_gap_left_out_of_the_seal(self, bench):
+        real = bench.open().workspace._real
+        real.gap(Gap("crash"))
+        real.journal.intervals[bench.interval].tally.gaps.clear()
+        self.refused(bench, "the seal's tally")
+
+    def test_a_baseline_that_swaps_the_tree(self, bench):
+        journal = bench.open().workspace._real.journal
+        journal.record("2027-01-01T00:00:00.000000Z", OUTSIDE, Baseline(), journal.tree)
+        self.refused(bench, "baseline")
+
+    def test_a_log_that_forked(self, bench):
+        bench.open().seal()
+        trust = bench.home.log.trust()
+        forked = replace(trust, head=replace(trust.head, root="0" * 64, peaks=(), recent=()))
+        with pytest.raises(BadEvidence, match="forked"):
+            verify(bench.bundle(), forked)

@@ -1,0 +1,150 @@
+"""The main job, with Observer installed outside the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.reference import root_of
+from tests.support.site import Site
+
+CHECKOUT = Path(__file__).parents[1]
+BROKER, AGENT, STRANGER = 61001, 61002, 61003
+AGENT_SCRIPT = """
+set -e
+echo 'print("é")' | observer write 'lib/naïve ünï/новый.py'
+observer mv lib/json lib/json2
+observer rm -r lib/email
+observer-python -c 'from observer import Client
+with Client() as client, client.open(".") as interval:
+    interval.write("lib/os.py", b"# replaced")
+    interval.link("lib/link", "os.py")'
+if echo direct > lib/abc.py; then exit 1; fi
+if echo denied | observer write README; then exit 1; fi
+"""
+
+as_root = pytest.mark.skipif(os.geteuid() != 0, reason="acting as other uids needs root")
+
+
+def call(*command, **options):
+    subprocess.run(command, check=True, capture_output=True, **options)
+
+
+def install(folder, requirement):
+    # Another uid cannot run a Python that lives under somebody's home.
+    call("/usr/bin/python3" if os.geteuid() == 0 else sys.executable, "-m", "venv", "--without-pip", folder)
+    constraints = CHECKOUT / "constraints.txt"
+    call(sys.executable, "-m", "pip", "--python", folder / "bin/python", "install", "-c", constraints, requirement)
+    return str(folder / "bin/observer")
+
+
+@pytest.fixture(scope="module")
+def sources():
+    with tempfile.TemporaryDirectory(prefix="observer-test-") as folder:
+        os.chmod(folder, 0o755)
+        shutil.copytree(CHECKOUT, Path(folder, "source"), ignore=shutil.ignore_patterns(".*", "__pycache__"))
+        yield Path(folder, "source")
+
+
+@pytest.fixture(scope="module")
+def from_wheel(sources):
+    call(sys.executable, "-m", "build", "--wheel", "--outdir", sources.parent / "dist", sources)
+    return install(sources.parent / "from-wheel", next((sources.parent / "dist").glob("*.whl")))
+
+
+@pytest.fixture(scope="module")
+def from_git(sources):
+    commit = "git init -q && git add . && git -c user.name=Test -c user.email=test@example.invalid commit -qm all"
+    call("sh", "-c", commit, cwd=sources)
+    return install(sources.parent / "from-git", f"git+file://{sources}")
+
+
+def plant_repository(site):
+    """Python's own library and its git objects: a few thousand real files."""
+    skipped = shutil.ignore_patterns("site-packages", "__pycache__", "*.so", "*.a")
+    shutil.copytree(sysconfig.get_path("stdlib"), site.workspace / "lib", ignore=skipped, symlinks=True)
+    script = "ln -s lib/os.py link; ln -s /nowhere dangling; echo 1 > 'café 名前'; git init -q; git add .; git commit -qm all"
+    subprocess.run(["sh", "-ec", script], cwd=site.workspace, env=site.env, check=True)
+    assert sum(1 for _ in site.workspace.rglob("*")) > 1000
+
+
+def chown(top, uid):
+    call("chown", "-R", f"{uid}:{uid}", top)
+
+
+def do_the_main_job(site):
+    before, store = root_of(site.workspace), site.store()
+    authority = ("--read-only", "--scope", "lib")
+    declaration = site.save("declaration.json", "declare", "--store", store, *authority)
+    done = site("run", *authority, "--declaration", declaration, "--", "sh", "-c", AGENT_SCRIPT)
+    assert "Read-only file system" in done.stderr
+    report = site.verify()
+    assert (report["before_root"], report["after_root"]) == (before, root_of(site.workspace))
+    assert (report["counts"]["accepted"], report["counts"]["denied"], report["blocks"]) == (5, 1, [])
+    assert (site.workspace / "lib/link").read_text() == "# replaced"
+    site("admit", site.out / "bundle", "--store", store)
+    site("admit", site.out / "bundle", "--store", store, status=1)
+    return report
+
+
+@pytest.mark.parametrize("installed", ["from_wheel", "from_git"])
+def test_the_main_job_on_a_real_repository(tmp_path, request, installed):
+    site = Site(tmp_path, request.getfixturevalue(installed))
+    plant_repository(site)
+    try:
+        assert do_the_main_job(site)["custody"] == "user"
+    finally:
+        site.close()
+
+
+@as_root
+def test_the_main_job_as_an_ordinary_user_beside_what_they_cannot_read(open_folder, from_wheel):
+    site = Site(open_folder, from_wheel, AGENT)
+    plant_repository(site)
+    chown(open_folder, AGENT)
+    try:
+        do_the_main_job(site)
+        (site.workspace / "roots").mkdir()
+        (site.workspace / "private").write_text("kept")
+        (site.workspace / "private").chmod(0o600)
+        site.run("echo x | observer write private; echo x | observer write roots/f; true")
+        assert site.gaps() == {"unobserved": ["private"]}
+        assert [row["reason"] for row in site.json("show")["changes"][1:]] == ["unobserved", "system"]
+        assert (site.workspace / "private").read_text() == "kept"
+    finally:
+        site.close()
+
+
+@as_root
+def test_broker_and_agent_under_two_uids(open_folder, from_wheel):
+    sites = {}
+    for uid in (BROKER, AGENT, STRANGER):
+        (open_folder / str(uid)).mkdir()
+        sites[uid] = site = Site(open_folder / str(uid), from_wheel, uid)
+        site.workspace = sites[BROKER].workspace
+        site.env["OBSERVER_SOCKET"] = str(sites[BROKER].out / "socket")
+    operator, agent, stranger = sites.values()
+    plant_repository(operator)
+    for uid, site in sites.items():
+        chown(site.out, uid)
+    broker = operator.start("broker", "serve", "--guard", f"{operator.workspace}={AGENT}")
+    try:
+        assert b"broker_started" in broker.stderr.readline()
+        report = do_the_main_job(agent)
+        assert (report["custody"], report["authority"]["principal"]) == ("separate", AGENT)
+        assert report["confinement"]["namespaces"] == ["user", "pid", "mnt", "net"]
+        assert {row["peer"]["uid"] for row in agent.json("show")["changes"]} == {AGENT}
+        assert (operator.workspace / "lib/os.py").stat().st_uid == BROKER
+        assert agent.host(f"cat {operator.home}/key.pem || touch new || kill {broker.pid} || echo none") == "none\n"
+        agent("broker", "stop", status=1)
+        agent("open", "-C", operator.out / "home", status=1)
+        for command in (["open"], ["log"], ["show", report["interval"]], ["cat", "0" * 64]):
+            assert "may not" in stranger(*command, status=1).stderr
+    finally:
+        broker.terminate()
+        broker.communicate()
