@@ -168,7 +168,8 @@ def _replay(reader: _Reader, commitment: Commitment, seal: Seal, tree: Tree, nam
         tally.add(commitment.interval, record)
         if name_contents:
             named.update(contents_named(record))
-    _expect("the sealed chain head", chain.head, seal.chain)
+    if chain.head != seal.chain:
+        raise BadEvidence(f"the records are not the sealed ones: they end in {chain.hash}, not in {seal.chain.hash}")
     _expect("the after-root", tree.root, seal.after_root)
     _expect("the seal's tally", tally, seal.tally)
     _expect("the seal's status", tally.status, seal.status)

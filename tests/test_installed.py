@@ -68,7 +68,7 @@ def plant_repository(site):
     """Python's own library and its git objects: a few thousand real files."""
     skipped = shutil.ignore_patterns("site-packages", "__pycache__", "*.so", "*.a")
     shutil.copytree(sysconfig.get_path("stdlib"), site.workspace / "lib", ignore=skipped, symlinks=True)
-    script = "ln -s lib/os.py link; ln -s /nowhere dangling; echo 1 > 'café 名前'; git init -q; git add .; git commit -qm all"
+    script = "ln -s lib/os.py link; ln -s /no dangling; echo > 'café 名前'; git init -q; git add .; git commit -qm all"
     subprocess.run(["sh", "-ec", script], cwd=site.workspace, env=site.env, check=True)
     assert sum(1 for _ in site.workspace.rglob("*")) > 1000
 

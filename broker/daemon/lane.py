@@ -37,13 +37,20 @@ class Lane:
                 return await trio.to_thread.run_sync(work, *arguments)
         raise AssertionError("a shielded scope is never cancelled")
 
-    async def submit(self, submission: Submission) -> Result:
-        """Whoever gets the turn commits all that is waiting, so no timer is needed to form groups."""
-        self._waiting.append(submission)
-        with trio.CancelScope(shield=True):
-            async with self._turn:
-                while submission.answer is None:
-                    await trio.to_thread.run_sync(self.workspace.commit, self._take_group())
+    async def submit(self, submission: Submission, *, alone: bool = False) -> Result:
+        """Whoever gets the turn commits all that is waiting, so no timer is needed to form groups.
+
+        `alone` says that nobody else is writing through this broker. Waking a thread and being woken by it costs as
+        much as the sync, so a quick commit then runs right here.
+        """
+        if alone and not self._turn.locked() and self.workspace.is_quick(submission):
+            self.workspace.commit([submission])
+        else:
+            self._waiting.append(submission)
+            with trio.CancelScope(shield=True):
+                async with self._turn:
+                    while submission.answer is None:
+                        await trio.to_thread.run_sync(self.workspace.commit, self._take_group())
         if isinstance(submission.answer, ObserverError):
             raise submission.answer
         assert submission.answer

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 import structlog
@@ -35,6 +35,7 @@ class Session:
     """Requests on one connection are answered in order. A subclass's table says which it serves."""
 
     handlers: Handlers
+    _last_writer: ClassVar["Session | None"] = None
 
     def __init__(self, connection: Connection, home: Home) -> None:
         self.connection = connection
@@ -105,7 +106,8 @@ class Session:
                 await self.reply(Reply(error=Failure(error.kind, str(error), MALFORMED)))
                 raise Disconnected from None
             raise
-        return await lane.submit(submission)
+        alone, Session._last_writer = Session._last_writer is self, self
+        return await lane.submit(submission, alone=alone)
 
     async def _receive_contents(self, submission: Submission, policy: Policy) -> None:
         total = 0

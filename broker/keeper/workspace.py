@@ -32,6 +32,7 @@ from journal.records import Gap, Peer
 from journal.rules import Rules, check_policy
 from journal.storage import durable
 from journal.storage.archive import FRAMES, commitment_in
+from journal.storage.contents import INLINE_BYTES
 from journal.storage.frames import Kind
 from journal.storage.journal import Journal
 
@@ -300,6 +301,19 @@ class Workspace:
             for submission in submissions:
                 for content in submission.contents:
                     content.discard()
+
+    def is_quick(self, submission: Submission) -> bool:
+        """Whether committing it means one small write over a small file, and no snapshot."""
+        commitment = self.open_intervals.get(submission.interval)
+        if not self._real or not commitment or len(submission.operations) != 1 or not submission.contents:
+            return False
+        journal = self._real.journal
+        try:
+            old = journal.tree.entry(join(commitment.prefix, submission.operations[0].path))
+        except Damaged:
+            return False
+        largest = max(submission.contents[0].size, old.size if old else 0)
+        return largest <= INLINE_BYTES and journal.tail_length + 1 < SNAPSHOT_EVERY
 
     def poll(self) -> None:
         """Record what the watch has reported."""

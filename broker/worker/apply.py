@@ -43,7 +43,7 @@ class Transaction:
         self._watch = watch
         self._relinked = relinked
         self._modified_ns = modified_ns
-        self._steps: list[tuple[Change, int]] = []
+        self._steps: list[tuple[Change, tuple[int, int]]] = []
         self._files: list[int] = []
         self._undo: list[Callable[[], None]] = []
         self._asides: list[tuple[Aside, Change]] = []
@@ -55,7 +55,7 @@ class Transaction:
 
     def stage(self, steps: Sequence[Step]) -> None:
         for step in steps:
-            change, file = step.change, -1
+            change, file = step.change, (-1, -1)
             with entered(self._top_fd, step.near) as near:
                 if step.content is not None:
                     file = self._new_file(near, step.content, change, step.near == split(change.path)[0])
@@ -67,8 +67,8 @@ class Transaction:
                 _require_writable(self._top_fd)
             self._steps.append((change, file))
 
-    def _new_file(self, near: int, content: Content, change: Change, in_place: bool) -> int:
-        """A file with no name, so that the tree shows nothing of it before its record is durable."""
+    def _new_file(self, near: int, content: Content, change: Change, in_place: bool) -> tuple[int, int]:
+        """A descriptor and its inode. The file has no name, so the tree shows nothing before the record is durable."""
         assert change.after
         file = os.open(".", os.O_TMPFILE | os.O_WRONLY, 0o600, dir_fd=near)
         self._files.append(file)
@@ -88,7 +88,7 @@ class Transaction:
                     os.fchown(file, old.st_uid, old.st_gid)
         os.fchmod(file, change.after.mode)
         os.utime(file, ns=(self._modified_ns, self._modified_ns))
-        return file
+        return file, status.st_ino
 
     def apply(self) -> Applied:
         applied = Applied()
@@ -113,7 +113,7 @@ class Transaction:
         self._watch.collect(self._own)
         return applied
 
-    def _step(self, change: Change, file: int) -> None:
+    def _step(self, change: Change, file: tuple[int, int]) -> None:
         if change.op == "rename":
             self._rename(change)
         elif change.op == "chmod":
@@ -124,7 +124,7 @@ class Transaction:
             self._mkdir(change.path, change.after.mode)
             self._undo.append(lambda: self._rmdir(change.path))
         else:
-            self._put(change, file)
+            self._put(change, *file)
 
     def _touch(self, path: str) -> tuple[Folder, str, str, bytes]:
         """Announce a change to `path`. Returns its folder in the cache, that folder's path, and its name twice."""
@@ -151,36 +151,47 @@ class Transaction:
         if stat.S_ISDIR(os.stat(aside, dir_fd=self._top_fd, follow_symlinks=False).st_mode):
             raise OSError(errno.EISDIR, "somebody has put a folder there")
 
-    def _put(self, change: Change, file: int) -> None:
+    def _put(self, change: Change, file: int, inode: int) -> None:
         assert change.after
         aside = self._new_aside(change)
         if change.after.type == "link":
             os.symlink(unspell(change.after.target), aside, dir_fd=self._top_fd)
         else:
             os.link(by_descriptor(file), aside, dst_dir_fd=self._top_fd, follow_symlinks=True)
-        try:
-            self._move(aside, change.path, EXCHANGE if change.before else NOREPLACE)
-        except (FileExistsError, FileNotFoundError):
-            # Somebody made or removed the file an instant ago.
-            self._move(aside, change.path, NOREPLACE if change.before else EXCHANGE)
-        with suppress(FileNotFoundError):
-            self._refuse_folder(aside)
-        self._remember(change.path, change.after, os.fstat(file).st_ino if file >= 0 else None)
-
-    def _remember(self, path: str, entry: Entry, inode: int | None, earlier: Seen | Folder | None = None) -> None:
-        """Enter a path's new state in the cache, as trusted only if nobody else has had a hand in it."""
-        folder, parent, name, raw = self._touch(path)
+        folder, parent, name, raw = self._touch(change.path)
         with entered(self._top_fd, parent) as fd:
-            status = os.stat(raw, dir_fd=fd, follow_symlinks=False)
-            staged = git_index.staged_digest(fd, raw) if git_index.is_index(path) else None
-        if isinstance(earlier, Seen):
-            inode, modified_ns = (None if earlier.racy else earlier.stamp[0]), earlier.stamp[2]
-        else:
-            modified_ns = self._modified_ns
-        trusted = (status.st_ino, status.st_mtime_ns, status.st_size) == (inode, modified_ns, entry.size)
-        folder.children[name] = Seen(entry, stamp_of(status), not trusted, staged)
+            flags = EXCHANGE if change.before else NOREPLACE
+            try:
+                rename(self._top_fd, aside.encode(), fd, raw, flags)
+            except (FileExistsError, FileNotFoundError):
+                # Somebody made or removed the file an instant ago.
+                flags = NOREPLACE if change.before else EXCHANGE
+                rename(self._top_fd, aside.encode(), fd, raw, flags)
+            self._undo.append(partial(self._move, change.path, aside, flags))
+            if flags == EXCHANGE:
+                self._refuse_folder(aside)
+            else:
+                self._asides.pop()
+                self._undo.append(partial(self._asides.append, (Aside(aside, change.path), change)))
+            folder.children[name] = self._seen(fd, change.path, change.after, (inode, self._modified_ns))
+
+    def _remember(self, path: str, entry: Entry, earlier: Seen) -> None:
+        """Enter in the cache a file that was moved or given a new mode."""
+        folder, parent, name, _ = self._touch(path)
+        with entered(self._top_fd, parent) as fd:
+            folder.children[name] = self._seen(
+                fd, path, entry, (None if earlier.racy else earlier.stamp[0], earlier.stamp[2])
+            )
+
+    def _seen(self, folder: int, path: str, entry: Entry, expected: tuple[int | None, int]) -> Seen:
+        """Trusted only with the `expected` inode and modification time: else somebody has had a hand in it."""
+        name = unspell(split(path)[1])
+        status = os.stat(name, dir_fd=folder, follow_symlinks=False)
         if status.st_nlink > 1:
             self._relinked[status.st_ino] = status.st_ctime_ns
+        trusted = (status.st_ino, status.st_mtime_ns) == expected and status.st_size == entry.size
+        staged = git_index.staged_digest(folder, name) if git_index.is_index(path) else None
+        return Seen(entry, stamp_of(status), not trusted, staged)
 
     def _remove(self, change: Change) -> None:
         assert change.before
@@ -229,7 +240,7 @@ class Transaction:
             moved.parent, moved.name = target, name
             target.children[name] = moved
         elif moved:
-            self._remember(change.to, change.after, None, moved)
+            self._remember(change.to, change.after, moved)
 
     def _chmod(self, change: Change) -> None:
         assert change.before and change.after
@@ -242,7 +253,7 @@ class Transaction:
             self._files.append(fd)
             if not is_folder(change.after) and status.st_nlink > 1:
                 # Its other names, which may lie outside the workspace, keep their mode.
-                self._put(change, self._new_file(parent_fd, fd, change, in_place=True))
+                self._put(change, *self._new_file(parent_fd, fd, change, in_place=True))
                 return
         os.fchmod(fd, change.after.mode)
         self._undo.append(partial(os.fchmod, fd, change.before.mode))
@@ -250,7 +261,7 @@ class Transaction:
         if isinstance(known, Folder):
             known.mode = change.after.mode
         elif known:
-            self._remember(change.path, change.after, None, known)
+            self._remember(change.path, change.after, known)
 
     def _drop_if_stored(self, aside: Aside, change: Change) -> bool:
         """Remove what lies aside if it is the change's old or new version."""

@@ -5,8 +5,7 @@ import errno
 import hashlib
 import os
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager
+import struct
 
 from journal.entries import Entry, EntryType
 from journal.paths import spell, unspell
@@ -20,12 +19,22 @@ VANISHED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.ENXIO)
 _READ_BYTES = 1 << 20
 _SPECIAL_TYPES: dict[int, EntryType] = {stat.S_IFIFO: "fifo", stat.S_IFSOCK: "socket"}
 _libc = ctypes.CDLL(None, use_errno=True)
+# The C library has no wrapper for it. The number is the same on every architecture but Alpha and MIPS.
+_OPENAT2 = ctypes.c_long(437)
+_RESOLVE_NO_SYMLINKS, _RESOLVE_BENEATH = 0x04, 0x08
+_HOW = struct.pack("QQQ", os.O_PATH | os.O_DIRECTORY | os.O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS | _RESOLVE_BENEATH)
+_HOW_BYTES = ctypes.c_size_t(len(_HOW))
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        code = ctypes.get_errno()
+        raise OSError(code, os.strerror(code))
+    return result
 
 
 def rename(source_folder: int, source: bytes, target_folder: int, target: bytes, flags: int) -> None:
-    if _libc.renameat2(source_folder, source, target_folder, target, flags):
-        code = ctypes.get_errno()
-        raise OSError(code, os.strerror(code))
+    _checked(_libc.renameat2(source_folder, source, target_folder, target, flags))
 
 
 def by_descriptor(fd: int) -> str:
@@ -33,18 +42,22 @@ def by_descriptor(fd: int) -> str:
     return f"/proc/self/fd/{fd}"
 
 
-@contextmanager
-def entered(top: int, folder: str) -> Iterator[int]:
-    fd = top
-    try:
-        for name in unspell(folder).split(b"/") if folder else ():
-            fd, parent = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=fd), fd
-            if parent != top:
-                os.close(parent)
-        yield fd
-    finally:
-        if fd != top:
-            os.close(fd)
+class entered:
+    """A descriptor of a folder below `top`, for the length of a block. The kernel refuses any link on the way."""
+
+    __slots__ = ("_fd", "_top")
+
+    def __init__(self, top: int, folder: str) -> None:
+        self._top = self._fd = top
+        if folder:
+            self._fd = _checked(_libc.syscall(_OPENAT2, top, unspell(folder), _HOW, _HOW_BYTES))
+
+    def __enter__(self) -> int:
+        return self._fd
+
+    def __exit__(self, *_: object) -> None:
+        if self._fd != self._top:
+            os.close(self._fd)
 
 
 def open_file(folder: int, name: bytes) -> tuple[int, os.stat_result]:
@@ -72,9 +85,12 @@ def read_entry(folder: int, name: bytes, status: os.stat_result) -> Entry:
         return OPAQUE
     try:
         hasher, size = hashlib.sha256(), 0
-        while chunk := os.read(fd, min(max(status.st_size, 4096), _READ_BYTES)):
+        wanted = min(max(status.st_size + 1, 4096), _READ_BYTES)
+        while chunk := os.read(fd, wanted):
             hasher.update(chunk)
             size += len(chunk)
+            if len(chunk) < wanted and size == status.st_size:
+                break
     finally:
         os.close(fd)
     return Entry("file", mode, size, hasher.hexdigest())

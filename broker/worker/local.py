@@ -74,9 +74,25 @@ class LocalWorker:
             return False
 
     def look(self, paths: Collection[str]) -> Findings:
+        prompted = self._watch.take_prompts()
+        doubtful = [path for path in paths if not self._is_as_cached(path)]
+        if not doubtful and not prompted:
+            return Findings(blind=self._watch.take_blindness())
         scan = self._scan()
-        scan.only(paths, self._watch.take_prompts())
+        scan.only(doubtful, prompted)
         return self._conclude(scan)
+
+    def _is_as_cached(self, path: str) -> bool:
+        """One call settles the usual case. It may pass through a link, but it reads and changes nothing."""
+        parent, name = split(path)
+        folder = self._top.descend(parent)
+        seen = folder.children.get(name) if folder else None
+        try:
+            stamp = cache.stamp_of(os.stat(unspell(path), dir_fd=self._fd, follow_symlinks=False))
+        except OSError as error:
+            # Only the watch can vouch that the folders above a missing file are as they were.
+            return isinstance(error, FileNotFoundError) and seen is None and folder is not None and folder.watch >= 0
+        return isinstance(seen, Seen) and seen.stamp == stamp and not seen.racy
 
     def _conclude(self, scan: Scan) -> Findings:
         findings = scan.findings

@@ -36,7 +36,7 @@ class Incoming:
             if self.path is None:
                 self.path = self._spool / os.urandom(16).hex()
                 self._fd = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o400)
-            durable.write_all(self._fd, self.data)
+            durable.write_all(self._fd, self.data, self.size - len(self.data))
             self.data = b""
 
     def finish(self) -> None:

@@ -11,11 +11,11 @@ class SyncFailed(OSError):
     """The kernel may have dropped the data and forgotten the error, so a second try proves nothing."""
 
 
-def write_all(fd: int, data: bytes | bytearray) -> None:
+def write_all(fd: int, data: bytes | bytearray, offset: int = 0) -> None:
     """Not durable by itself."""
-    written = os.write(fd, data)
+    written = os.pwrite(fd, data, offset)
     while written < len(data):
-        written += os.write(fd, memoryview(data)[written:])
+        written += os.pwrite(fd, memoryview(data)[written:], offset + written)
 
 
 def sync_data(fd: int) -> None:

@@ -18,6 +18,8 @@ _MAGIC = b"observer-frames\0"
 _PREAMBLE = _MAGIC + VERSION.to_bytes(4)
 _HEADER = struct.Struct(">IIB")  # CRC-32 of all that follows it, length of the payload, kind
 _SPILL_BYTES = 1 << 20
+# A sync that grows the file costs twice one that does not, so small commits land on zeros written ahead of them.
+_PADDING_STEP = 256 << 10
 # A position is a segment's number above these bits and an offset within them.
 _OFFSET_BITS = 40
 START = len(_PREAMBLE)
@@ -168,12 +170,15 @@ class FrameWriter(FrameReader):
                 tail += later.stat().st_size - START
                 durable.rename(later, self._aside())
         self._open(segment, offset)
-        if beyond := os.fstat(self._out).st_size - offset:
-            durable.replace_file(self._aside(), os.pread(self._out, beyond, offset))
-            os.ftruncate(self._out, offset)
+        beyond = os.pread(self._out, self._file_bytes - offset, offset)
+        if self._file_bytes % _PADDING_STEP == 0 and not beyond.strip(b"\0"):
+            beyond = b""
+        if beyond:
+            durable.replace_file(self._aside(), beyond)
+        self._trim()
         # After a kill, frames that were never synced can still be read. Nothing may build on them as they are.
         durable.sync_data(self._out)
-        return tail + beyond
+        return tail + len(beyond)
 
     def _aside(self) -> Path:
         return self.folder / f"{os.urandom(6).hex()}.cut"
@@ -181,8 +186,9 @@ class FrameWriter(FrameReader):
     def _open(self, segment: int, offset: int) -> None:
         self.close()
         self._out_path = os.fsencode(self.path(segment))
-        self._out = os.open(self._out_path, os.O_RDWR | os.O_APPEND)
-        self._out_inode = os.fstat(self._out).st_ino
+        self._out = os.open(self._out_path, os.O_RDWR)
+        status = os.fstat(self._out)
+        self._out_inode, self._file_bytes = status.st_ino, status.st_size
         self.end = self.committed = (segment << _OFFSET_BITS) + offset
 
     def _begin_segment(self, segment: int) -> None:
@@ -195,19 +201,20 @@ class FrameWriter(FrameReader):
             status = os.stat(self._out_path)
         except FileNotFoundError:
             return False
-        return (status.st_ino, status.st_size) == (self._out_inode, _locate(self.end)[1] - len(self._unwritten))
+        return (status.st_ino, status.st_size) == (self._out_inode, self._file_bytes)
 
     def add(self, kind: Kind, payload: bytes) -> int:
         if len(payload) > MAX_LINE_BYTES:
             raise ValueError(f"a {kind.name} frame of {len(payload)} bytes could not be read back")
         segment, offset = _locate(self.end)
         if self.end == self.committed and offset > SEGMENT_BYTES:
+            self._trim()
+            durable.sync_data(self._out)
             self._begin_segment(segment + 1)
         position = self.end
-        checksum = zlib.crc32(payload, zlib.crc32(_HEADER.pack(0, len(payload), kind)[4:]))
-        self._unwritten += _HEADER.pack(checksum, len(payload), kind)
-        self._unwritten += payload
-        self.end += _size(payload)
+        checked = _HEADER.pack(0, len(payload), kind)[4:] + payload
+        self._unwritten += zlib.crc32(checked).to_bytes(4) + checked
+        self.end += 4 + len(checked)
         if len(self._unwritten) > _SPILL_BYTES:
             self._spill()
         return position
@@ -217,12 +224,26 @@ class FrameWriter(FrameReader):
             self._spill()
         return super().read(position)
 
-    def _spill(self) -> None:
-        durable.write_all(self._out, self._unwritten)
-        self._unwritten = bytearray()
+    def _spill(self, *, pad: bool = False) -> None:
+        data, self._unwritten = self._unwritten, bytearray()
+        end = _locate(self.end)[1]
+        start = end - len(data)
+        if pad and end > self._file_bytes and len(data) < _PADDING_STEP // 4:
+            data += bytes(-end % _PADDING_STEP)
+        durable.write_all(self._out, data, start)
+        self._file_bytes = max(self._file_bytes, start + len(data))
 
-    def commit(self, payload: bytes) -> None:
+    def _trim(self) -> None:
+        end = _locate(self.end)[1]
+        if self._file_bytes > end:
+            os.ftruncate(self._out, end)
+            self._file_bytes = end
+
+    def commit(self, payload: bytes, *, more_to_come: bool = False) -> None:
+        """Unless there is `more_to_come`, the file then ends with this commit."""
         self.add(Kind.COMMIT, payload)
-        self._spill()
+        self._spill(pad=more_to_come)
+        if not more_to_come:
+            self._trim()
         durable.sync_data(self._out)
         self.committed = self.end

@@ -214,17 +214,17 @@ class Journal(Archive):
         self.tree = tree
         return record
 
-    def commit(self) -> None:
+    def commit(self, *, more_to_come: bool = True) -> None:
         """Sign the chain's head and make all that was added durable."""
         if self._frames.end != self._frames.committed:
-            self._frames.commit(encode(self._signer.sign("commit", self.chain.head)))
+            self._frames.commit(encode(self._signer.sign("commit", self.chain.head)), more_to_come=more_to_come)
 
     def commit_snapshot(self, *, stopped: bool = False) -> None:
         for node in self.tree.nodes(lambda digest: self._index.get(key(Kind.NODE, digest)) is not None):
             self._add(Kind.NODE, node.digest + msgpack.encode(store(node)))
         snapshot = Snapshot(self.chain, self.tree.root, self.intervals, self.latest, stopped)
         self._add(Kind.SNAPSHOT, msgpack.encode(snapshot))
-        self.commit()
+        self.commit(more_to_come=False)
         self._index.flush()
         self.tail_length = 0
         self.tail = []

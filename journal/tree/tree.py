@@ -34,11 +34,13 @@ class Source:
 class Tree:
     """Immutable: a change gives a new tree, so an abandoned plan needs no undoing."""
 
-    __slots__ = ("_source", "_top")
+    __slots__ = ("_last_folder", "_source", "_top")
 
     def __init__(self, source: Source, top: Node) -> None:
         self._source = source
         self._top = top
+        # Deciding one change asks about one folder several times.
+        self._last_folder: tuple[str, Slot | None] = ("", None)
 
     @classmethod
     def at(cls, root: str, source: Source) -> "Tree":
@@ -110,6 +112,18 @@ class Tree:
                 pending += node.nodes if isinstance(node, Branch) else [slot.node for slot in node.slots.values()]
 
     def _slot(self, path: str) -> Slot | None:
+        source, (last_path, last_slot) = self._source, self._last_folder
+        if path == last_path:
+            return last_slot
+        folder, _, name = path.rpartition("/")
+        if not folder:
+            return source.slot(self._top, name)
+        if folder != last_path:
+            last_slot = self._walk_to(folder)
+            self._last_folder = folder, last_slot
+        return source.slot(source.inside(last_slot), name) if last_slot and last_slot.children else None
+
+    def _walk_to(self, path: str) -> Slot | None:
         source, slot = self._source, None
         for name in path.split("/"):
             if slot and not slot.children:

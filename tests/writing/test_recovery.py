@@ -127,7 +127,7 @@ def test_nothing_reaches_the_tree_before_its_record_is_synced(bench, monkeypatch
     before, seen, real = root_of(bench.tree), [], durable.sync_data
 
     def sync(fd):
-        seen.append((root_of(bench.tree), os.pread(fd, 1 << 20, 0)))
+        seen.append((root_of(bench.tree), os.pread(fd, 1 << 22, 0)))
         real(fd)
 
     monkeypatch.setattr(durable, "sync_data", sync)
