@@ -1,0 +1,1 @@
+"""Observer beside its baselines, in one run."""

@@ -1,0 +1,33 @@
+"""`python -m benchmarks [PART...]` prints the tables of docs/performance.md."""
+
+import argparse
+import tempfile
+from functools import cache
+from pathlib import Path
+
+from benchmarks import commands, harness, writes
+
+
+def main() -> None:
+    parts = {
+        "writes": lambda: writes.four_kib(scratch, small(), large()),
+        "large-files": lambda: writes.large_files(scratch),
+        "commands": lambda: commands.starts(scratch, small(), large()),
+        "evidence": lambda: commands.evidence(scratch, small()),
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"out of {', '.join(parts)} (default: all)")
+    parser.add_argument("--scratch", default="/var/tmp", help="a folder on the disk to measure, with 25 GB free")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(parts):
+        parser.error(f"no such part: {', '.join(unknown)}")
+    with tempfile.TemporaryDirectory(prefix="observer-bench-", dir=arguments.scratch) as folder:
+        scratch = Path(folder).resolve()
+        small = cache(lambda: harness.small_tree(scratch / "small"))
+        large = cache(lambda: harness.large_tree(scratch / "large"))
+        for part in arguments.parts or parts:
+            parts[part]()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,89 @@
+"""Trees, brokers and timing for the benchmarks."""
+
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import sysconfig
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+OBSERVER = str(Path(sys.executable).with_name("observer"))
+LINUX_SOURCE = Path("/usr/src/linux-source-6.1.tar.xz")
+
+
+def observer(*arguments: str | Path, cwd: Path, stdin: bytes = b"") -> bytes:
+    return subprocess.run([OBSERVER, *arguments], cwd=cwd, input=stdin, capture_output=True, check=True).stdout
+
+
+def small_tree(folder: Path) -> Path:
+    """The `.py` files of this Python's library."""
+    library = Path(sysconfig.get_path("stdlib"))
+    for source in library.rglob("*.py"):
+        if "site-packages" not in source.parts:
+            target = folder / source.relative_to(library)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, target)
+    return folder
+
+
+def large_tree(folder: Path) -> Path:
+    """Linux 6.1 with the small tree inside it: just over 80,000 files."""
+    if not LINUX_SOURCE.exists():
+        sys.exit(f"The large tree needs {LINUX_SOURCE}: install Debian's package linux-source-6.1")
+    small_tree(folder / "python")
+    subprocess.run(["tar", "-xf", LINUX_SOURCE, "-C", folder, "--strip-components=1"], check=True)
+    return folder
+
+
+@contextmanager
+def fresh_broker(scratch: Path) -> Iterator[int]:
+    """An embedded broker with no history. Gives its pid."""
+    home = scratch / "state"
+    os.environ.pop("OBSERVER_SOCKET", None)
+    os.environ["OBSERVER_HOME"] = str(home)
+    observer("trust", cwd=scratch)
+    os.sync()
+    try:
+        yield int(observer("broker", "status", cwd=scratch).split()[1])
+    finally:
+        observer("broker", "stop", cwd=scratch)
+        shutil.rmtree(home)
+
+
+def peak_megabytes(pid: int) -> float:
+    (line,) = (line for line in Path(f"/proc/{pid}/status").read_text().splitlines() if line.startswith("VmHWM"))
+    return int(line.split()[1]) * 1024 / 1e6
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def interleaved(rounds: int, *works: Callable[[], object]) -> list[list[float]]:
+    """The seconds of each round, for each piece of work. Taking turns spreads the machine's drift over all."""
+    return [list(times) for times in zip(*([seconds(work) for work in works] for _ in range(rounds)), strict=True)]
+
+
+def spread(times: list[float], scale: float = 1000) -> str:
+    values = sorted(value * scale for value in times)
+    return f"{statistics.median(values):.3g} ({values[0]:.3g}-{values[-1]:.3g})"
+
+
+def ratio(ours: list[float], theirs: list[float]) -> str:
+    return f"{statistics.median(ours) / statistics.median(theirs):.2f}"
+
+
+def table(*heads: str) -> None:
+    print()
+    row(*heads)
+    row(*["---"] * len(heads))
+
+
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
