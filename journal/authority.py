@@ -6,7 +6,7 @@ from typing import Annotated, Literal, get_args
 from msgspec import Meta
 
 from journal.canonical import Count, Digest, Document, Time, digest, encode
-from journal.entries import RequestOp
+from journal.entries import Op
 
 MAX_PATTERNS = 1000
 MAX_LIFETIME_SECONDS = 10 * 366 * 86400
@@ -14,8 +14,19 @@ MAX_LIFETIME_SECONDS = 10 * 366 * 86400
 Patterns = Annotated[tuple[Annotated[str, Meta(max_length=4096)], ...], Meta(max_length=MAX_PATTERNS)]
 Lifetime = Annotated[int, Meta(ge=1, le=MAX_LIFETIME_SECONDS)]
 Name = Annotated[str, Meta(max_length=200)]
+Port = Annotated[int, Meta(ge=1, le=65535)]
+Access = Literal["view", "read-only"]
+Network = Literal["none", "proxy", "open"]
 
-ALL_OPERATIONS: tuple[RequestOp, ...] = get_args(RequestOp)
+ALL_OPERATIONS: tuple[Op, ...] = get_args(Op)
+
+
+class Committed(Document, frozen=True):
+    """A version of a protected path that git held before the run. For a link, the digest is of its target."""
+
+    path: str
+    sha256: Digest
+    link: bool = False
 
 
 class Policy(Document, frozen=True):
@@ -24,7 +35,14 @@ class Policy(Document, frozen=True):
     scope: Patterns = ()
     deny: Patterns = ()
     allow: Patterns = ()
-    operations: tuple[RequestOp, ...] | None = None
+    # Neither read nor changed, whatever `allow` says.
+    hide: Patterns = ()
+    # Denied, except for folders and for checking out a committed version.
+    protect: Patterns = ()
+    committed: Annotated[tuple[Committed, ...], Meta(max_length=MAX_PATTERNS)] = ()
+    # Deny git hooks, and git settings that can run code. That takes contents, so a verifier cannot check it.
+    guard_git: bool = False
+    operations: tuple[Op, ...] | None = None
     max_file_bytes: Count | None = None
     max_bytes: Count | None = None
     max_changes: Count | None = None
@@ -34,11 +52,23 @@ class Policy(Document, frozen=True):
 class Launch(Document, frozen=True):
     """How the launcher says it set up a run. What the broker established itself is in `Confinement`."""
 
-    workspace: Literal["read-only"]
-    network: Literal["none"]
+    workspace: Access
+    network: Network
     executable: Digest
     read: Patterns = ()
     variables: Patterns = ()
+    # The run's other workspaces.
+    share: Patterns = ()
+    # Writable, kept between runs, and not observed.
+    scratch: Patterns = ()
+    # What the proxy connects to, each as HOST:PORT, and the ports that lead to the host's own.
+    hosts: Patterns = ()
+    forward: tuple[Port, ...] = ()
+    profile: Name = ""
+    # HOME, where it is a private copy on the host.
+    home: str = ""
+    # Files under HOME that go back to the host without a record.
+    returns: Patterns = ()
 
 
 class Declared(Document, frozen=True):

@@ -1,6 +1,7 @@
 """A bundle: lines of canonical JSON that can be written and verified as a stream.
 
-In order: header, commitment, seal, log proof, nodes of the before-tree, records, pieces of content.
+In order: header, commitment, seal, log proof, nodes of the before-tree, records, pieces of content. A run with
+several workspaces has all that once for each.
 """
 
 from collections.abc import Iterable, Iterator, Sequence

@@ -46,6 +46,7 @@ def decode(data: bytes, schema: type[T], what: str) -> T:
     return value
 
 
+@cache
 def domain(name: str) -> bytes:
     """The prefix that keeps the hashes and signatures of one kind of thing apart from all others."""
     return b"observer/1/%s\0" % name.encode()

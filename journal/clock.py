@@ -1,6 +1,7 @@
 """Times as evidence spells them."""
 
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -18,5 +19,6 @@ def later(time: str, seconds: int) -> str:
     return _spell(datetime.fromisoformat(time) + timedelta(seconds=seconds))
 
 
+@lru_cache(maxsize=4)
 def nanoseconds(time: str) -> int:
     return (datetime.fromisoformat(time) - _EPOCH) // _MICROSECOND * 1000

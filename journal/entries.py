@@ -7,10 +7,11 @@ from msgspec import Meta
 from journal.canonical import Count, Digest, Document
 
 Mode = Annotated[int, Meta(ge=0, le=0o7777)]
+# Text, since such numbers are too large for canonical JSON.
+Nanoseconds = Annotated[str, Meta(pattern=r"\A-?[0-9]{1,19}\Z")]
 # `opaque` is what the broker could not look into: an unreadable file or folder, or another file system.
 EntryType = Literal["file", "folder", "link", "fifo", "socket", "device", "opaque"]
-RequestOp = Literal["write", "remove", "rename", "mkdir", "link", "chmod"]
-Op = Literal[RequestOp, "special"]
+Op = Literal["write", "remove", "rename", "mkdir", "link", "chmod", "touch", "special"]
 
 
 class Entry(Document, frozen=True, gc=False):
@@ -31,6 +32,10 @@ class Change(Document, frozen=True, gc=False):
     to: str = ""
     # Of a renamed folder. Recovery tells by it whether the rename has happened.
     inode: str = ""
+    # The modification time that the real tree gets, in nanoseconds. Left out, it is the record's time.
+    mtime: Nanoseconds | None = None
+    # Of a write that changed a file in place: the bytes that it wrote.
+    patched: Count | None = None
 
     @property
     def destination(self) -> str:
@@ -43,7 +48,9 @@ class Change(Document, frozen=True, gc=False):
     @property
     def written(self) -> int:
         """The bytes that count against a quota."""
-        return self.after.size if self.after and self.op == "write" else 0
+        if self.after is None or self.op != "write":
+            return 0
+        return self.after.size if self.patched is None else self.patched
 
 
 def is_folder(entry: Entry | None) -> bool:
@@ -56,8 +63,8 @@ def op_between(before: Entry | None, after: Entry | None) -> Op:
         return "remove"
     if after.type == "link":
         return "link"
-    if after.type not in ("file", "folder"):
-        return "special"
     if before and before.mode != after.mode and (before.type, before.sha256) == (after.type, after.sha256):
         return "chmod"
+    if after.type not in ("file", "folder"):
+        return "special"
     return "write" if after.type == "file" else "mkdir"

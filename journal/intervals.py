@@ -4,10 +4,10 @@ from typing import Literal
 
 import msgspec
 
-from journal.authority import Authority
+from journal.authority import Access, Authority, Network
 from journal.canonical import Count, Digest, Document, Identifier, Signature, Time, encode
 from journal.chain import ChainHead
-from journal.records import INCOMPLETE_REASONS, Gap, GapReason, Peer, Record, Request
+from journal.records import INCOMPLETE_REASONS, Connection, Gap, GapReason, Peer, Reads, Record, Request
 
 # A seal stays small: it names this many paths or actors, and the records name them all.
 MAX_EXAMPLES = 20
@@ -17,6 +17,14 @@ Status = Literal["complete", "incomplete"]
 LIMITS_OF_CLAIM = {
     "intent": "that the changes are correct, safe or what anyone asked for",
     "reads": "what the agent read",
+    "unfinished-bytes": "anything about bytes that lived only in a shared mapping or in a file without a name, "
+    "or that were overwritten before their file was closed or opened a second time",
+    "host-sockets": "that the agent reached no socket that the host made in the workspace after the launch",
+    "late-writes": "anything about what is written, after the seal, to a file that the broker replaced",
+    "scratch": "anything about the scratch folders: they are not observed",
+    "returned-state": "anything about the agent's credentials and history that went back to the host",
+    "traffic": "what was sent over the recorded connections",
+    "network": "anything about the network: it was open, and not observed",
     "other-channels": "anything about the agent's output, or about places outside the workspace",
     "host": "that the kernel, root and the broker's user were honest",
     "clock": "that times are true: they are the broker's clock",
@@ -33,8 +41,8 @@ class Confinement(Document, frozen=True):
 
     namespaces: tuple[str, ...]
     capabilities: Literal["none"]
-    workspace: Literal["read-only"]
-    network: Literal["none"]
+    workspace: Access
+    network: Network
 
 
 class Commitment(Document, frozen=True):
@@ -53,6 +61,8 @@ class Commitment(Document, frozen=True):
     prefix: str
     # Over `prior_commitment_bytes`. An Observed Effect statement needs it to exist before the interval opens.
     prior_signature: Signature
+    # Of a run with several workspaces: all its intervals, in order.
+    run: tuple[Identifier, ...] = ()
 
     @property
     def custody(self) -> Literal["user", "separate"]:
@@ -60,8 +70,21 @@ class Commitment(Document, frozen=True):
 
     @property
     def limits_of_claim(self) -> tuple[str, ...]:
-        spared = {"confinement" if self.confinement else "launch", "custody" if self.custody == "separate" else ""}
-        return tuple(limit for limit in LIMITS_OF_CLAIM if limit not in spared)
+        launch, confinement = self.authority.launch, self.confinement
+        in_view = confinement and confinement.workspace == "view"
+        applies = {
+            "reads": not in_view,
+            "unfinished-bytes": in_view,
+            "host-sockets": confinement and not in_view,
+            "scratch": launch and launch.scratch,
+            "returned-state": launch and launch.returns,
+            "traffic": confinement and confinement.network == "proxy",
+            "network": confinement and confinement.network == "open",
+            "launch": confinement,
+            "confinement": not confinement,
+            "custody": self.custody == "user",
+        }
+        return tuple(limit for limit in LIMITS_OF_CLAIM if applies.get(limit, True))
 
 
 def prior_commitment_bytes(authority: Authority, before_root: str, interval: str, nonce: str) -> bytes:
@@ -99,6 +122,9 @@ class Tally(msgspec.Struct, forbid_unknown_fields=True):
     gaps: list[GapSummary] = []
     # Who else changed the tree through the broker.
     other_actors: list[str] = []
+    reads: Count = 0
+    connections: Count = 0
+    refused_connections: Count = 0
 
     @property
     def status(self) -> Status:
@@ -114,6 +140,11 @@ class Tally(msgspec.Struct, forbid_unknown_fields=True):
                 self._add_request(event)
             elif event.changes:
                 _add_new(self.other_actors, record.actor)
+        elif isinstance(event, Reads) and event.interval == interval:
+            self.reads += len(event.files)
+        elif isinstance(event, Connection) and event.interval == interval:
+            self.connections += event.outcome == "allowed"
+            self.refused_connections += event.outcome == "refused"
 
     def _add_request(self, request: Request) -> None:
         counts = self.counts

@@ -6,6 +6,7 @@ so the spelling is reversible and changes no ordinary name.
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 MAX_NAME_BYTES = 255
 MAX_PATH_BYTES = 4095
@@ -37,6 +38,7 @@ def text_fault(text: str) -> str | None:
     return None
 
 
+@lru_cache(maxsize=2048)
 def path_fault(path: str) -> str | None:
     """Why `path` does not name exactly one place below a workspace, if so."""
     if fault := text_fault(path):

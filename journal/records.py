@@ -22,9 +22,10 @@ GapReason = Literal[
     "journal-cut",
     "unapplied",
     "run-lost",
+    "withdrawn",
 ]
 # After one of these the broker's own channel may have lost something.
-INCOMPLETE_REASONS: frozenset[GapReason] = frozenset({"crash", "journal-cut", "unapplied", "run-lost"})
+INCOMPLETE_REASONS: frozenset[GapReason] = frozenset({"crash", "journal-cut", "unapplied", "run-lost", "withdrawn"})
 
 
 class Peer(Document, frozen=True):
@@ -78,7 +79,26 @@ class Baseline(Document, frozen=True, tag="baseline"):
     """A scan found this record's root while no interval was open."""
 
 
-Event = Request | Gap | Baseline
+class Reads(Document, frozen=True, tag="reads"):
+    """Versions that a run opened for the first time, each as path and digest."""
+
+    interval: Identifier
+    peer: Peer
+    files: tuple[tuple[str, Digest], ...]
+
+
+class Connection(Document, frozen=True, tag="connection"):
+    """A run asked for a connection. `address` is where it was made to, or would have been."""
+
+    interval: Identifier
+    host: str
+    port: Count
+    outcome: Literal["allowed", "refused"]
+    address: str = ""
+    detail: str = ""
+
+
+Event = Request | Gap | Baseline | Reads | Connection
 
 
 class Record(Document, frozen=True):
@@ -92,4 +112,4 @@ class Record(Document, frozen=True):
 
     @property
     def changes(self) -> tuple[Change, ...]:
-        return () if isinstance(self.event, Baseline) else self.event.changes
+        return self.event.changes if isinstance(self.event, Request | Gap) else ()

@@ -2,13 +2,19 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
+from hashlib import sha256
 
 from pathspec.patterns.gitignore.basic import GitIgnoreBasicPattern
 
 from journal.authority import ALL_OPERATIONS, Authority, Policy
-from journal.entries import Change
+from journal.entries import Change, Entry
 from journal.errors import Denied, WrongCall
-from journal.paths import ancestors, below, path_fault
+from journal.intervals import Commitment
+from journal.paths import ancestors, below, path_fault, split, unspell
+
+_PACKAGES = re.compile(r"(\A|/)(node_modules|site-packages)/")
+_GIT_NAMES = re.compile(r"\.git(/|\Z)|(\A|/)(hooks(/|\Z)|(config|commondir)\Z)")
 
 
 class Globs:
@@ -17,6 +23,7 @@ class Globs:
     def __init__(self, patterns: Sequence[str]) -> None:
         self._compiled = [(pattern, self._compile(pattern)) for pattern in patterns]
         self._any = re.compile("|".join(regex.pattern for _, regex in self._compiled) or "(?!)", re.DOTALL)
+        self._match = lru_cache(maxsize=1024)(self._search)
 
     @staticmethod
     def _compile(pattern: str) -> re.Pattern[str]:
@@ -36,17 +43,42 @@ class Globs:
 
     def match(self, path: str) -> str | None:
         """The first pattern that covers `path`."""
-        for candidate in (path, *ancestors(path)) if self._compiled else ():
-            if self._any.search(candidate):
-                return next(pattern for pattern, regex in self._compiled if regex.search(candidate))
-        return None
+        return self._match(path) if path and self._compiled else None
+
+    def _search(self, path: str) -> str | None:
+        if self._any.search(path):
+            return next(pattern for pattern, regex in self._compiled if regex.search(path))
+        return self.match(split(path)[0])
+
+
+class _Leads:
+    """The folders on the way to what some patterns name."""
+
+    def __init__(self, patterns: Sequence[str]) -> None:
+        leads = (lead for pattern in patterns for lead in ancestors(pattern.rstrip("/")) if lead.strip("*/"))
+        self._each = [Globs([lead if "/" in lead else f"/{lead}"]) for lead in dict.fromkeys(leads)]
+
+    def match(self, path: str) -> bool:
+        return any(lead.match(path) and not lead.match(split(path)[0]) for lead in self._each)
+
+
+def protected(path: str) -> Denied:
+    return Denied(
+        "protected", f"'{path}' is run or obeyed on the host, so it is protected; --allow '/{path}' lifts that"
+    )
+
+
+def check_mode(path: str, mode: int, *, folder: bool) -> int:
+    if mode & (0o4000 if folder else 0o6000):
+        raise Denied("mode", f"'{path}' cannot get mode {mode:o}: the broker sets no set-id bits")
+    return mode
 
 
 def check_policy(policy: Policy) -> None:
     for scope in policy.scope:
         if fault := path_fault(scope):
             raise WrongCall(f"'{scope}' cannot be a scope: {fault}")
-    Globs(policy.deny + policy.allow)
+    Globs(policy.deny + policy.allow + policy.hide + policy.protect)
 
 
 class Rules:
@@ -59,7 +91,18 @@ class Rules:
         self._prefix = prefix
         self._operations = ALL_OPERATIONS if policy.operations is None else policy.operations
         self._deny = Globs(policy.deny)
-        self._allow = Globs(policy.allow)
+        self.allow = Globs(policy.allow)
+        self.hide = Globs(policy.hide)
+        self._committed = {(version.path, version.sha256, version.link) for version in policy.committed}
+        self.committed_paths = {version.path for version in policy.committed}
+        self._protect_exactly = Globs([pattern for pattern in policy.protect if pattern.startswith("/")])
+        self._protect = Globs(policy.protect)
+        self._protected_leads, self._denied_leads = _Leads(policy.protect), _Leads(policy.deny + policy.hide)
+        # `--allow '*.json'` is no consent to `.mcp.json`: only a pattern that names what is protected lifts that.
+        self.lifted = Globs([pattern for pattern in policy.allow if self._names_protection(pattern.strip("/"))])
+
+    def _names_protection(self, pattern: str) -> bool:
+        return bool(self._protect.match(pattern) or self._protected_leads.match(pattern) or _GIT_NAMES.search(pattern))
 
     def check_time(self, time: str) -> None:
         if self._expires and time >= self._expires:
@@ -73,11 +116,38 @@ class Rules:
         path = below(self._prefix, chain_path)
         if not path:
             raise Denied("scope", f"'{chain_path}' is outside the workspace")
+        if self.hide.match(path):
+            raise Denied("hidden", f"'{path}' is hidden from this interval")
         scope = self.policy.scope
         if scope and all(below(folder, path) is None for folder in scope):
             raise Denied("scope", f"'{path}' is outside the scope ({', '.join(scope)})")
-        if (pattern := self._deny.match(path)) and not self._allow.match(path):
+        if (pattern := self._deny.match(path)) and not self.allow.match(path):
             raise Denied("deny-pattern", f"'{path}' matches the deny pattern '{pattern}'; --allow can lift that")
+
+    def is_protected(self, path: str) -> bool:
+        """`path` is the workspace's own. Installed packages are spared: nobody opens a terminal or an editor there."""
+        protect = self._protect_exactly if _PACKAGES.search(path) else self._protect
+        return bool(protect.match(path)) and not self.lifted.match(path)
+
+    def guards_link(self, path: str) -> bool:
+        """A link there would let another path stand in for a denied or a protected one."""
+        if self._denied_leads.match(path) and not self.allow.match(path):
+            return True
+        return self._protected_leads.match(path) and not _PACKAGES.search(path) and not self.lifted.match(path)
+
+    def check_protected(self, chain_path: str, before: Entry | None, after: Entry | None) -> None:
+        path = below(self._prefix, chain_path) or ""
+        is_link = after is not None and after.type == "link"
+        if self.is_protected(path):
+            if after is None or after.type == "folder":
+                permitted = before is None or before.type == "folder" or path in self.committed_paths
+            else:
+                digest = sha256(unspell(after.target)).hexdigest() if is_link else after.sha256
+                permitted = (path, digest, is_link) in self._committed
+            if not permitted:
+                raise protected(path)
+        elif is_link and self.guards_link(path):
+            raise Denied("protected", f"'{path}' cannot be a link, since a path below it is denied or protected")
 
     def check_size(self, size: int, total: int) -> None:
         """`size` is one file's, and `total` the interval's with it."""
@@ -91,7 +161,19 @@ class Rules:
         self.check_operation(change.op)
         for path in change.paths:
             self.check_path(path)
+        if change.op != "touch":
+            if change.to:
+                self.check_protected(change.path, change.after, None)
+            self.check_protected(change.destination, change.before, change.after)
         self.check_size(change.written, bytes_before + change.written)
+        self.check_count(changes_before + 1)
+
+    def check_count(self, changes: int) -> None:
         limit = self.policy.max_changes
-        if limit is not None and changes_before >= limit:
+        if limit is not None and changes > limit:
             raise Denied("quota", f"the interval may make at most {limit} changes")
+
+
+@lru_cache(maxsize=256)
+def rules_of(commitment: Commitment) -> Rules:
+    return Rules(commitment.authority, commitment.prefix)

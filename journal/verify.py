@@ -6,6 +6,7 @@ from hashlib import sha256
 from typing import TypeVar, cast
 
 import msgspec
+from msgspec.structs import replace
 
 from journal.authority import digests_of
 from journal.bundle import MAX_LINE_BYTES, VERSION, Header, Piece, contents_named
@@ -37,12 +38,30 @@ class Verified(msgspec.Struct, frozen=True):
     contents: int
     # False if the pinned head lies too far from the bundle's to compare them.
     meets_pinned_head: bool
+    # The same run's intervals on its other workspaces.
+    others: "tuple[Verified, ...]" = ()
+
+    @property
+    def parts(self) -> "tuple[Verified, ...]":
+        return (self, *self.others)
 
 
 def verify(lines: Iterable[bytes], trust: Trust) -> Verified:
     """Raises `BadEvidence` at the first fault."""
-    keys = {key_id(public): public for public in unhex(trust.keys)}
     reader = _Reader(lines)
+    first = _verify_interval(reader, trust)
+    others = tuple(_verify_interval(reader, trust) for _ in first.commitment.run[1:])
+    reader.expect_end()
+    run = first.commitment.run or (first.commitment.interval,)
+    _expect("the run's intervals", run, tuple(part.commitment.interval for part in (first, *others)))
+    for other in others:
+        _expect("the run of each interval", run, other.commitment.run)
+        _expect("the log head of each interval", first.proof.head.root, other.proof.head.root)
+    return replace(first, others=others)
+
+
+def _verify_interval(reader: "_Reader", trust: Trust) -> Verified:
+    keys = {key_id(public): public for public in unhex(trust.keys)}
     header = _read_header(reader)
 
     signed_commitment = reader.read(Signed, "the commitment")
@@ -68,7 +87,6 @@ def verify(lines: Iterable[bytes], trust: Trust) -> Verified:
     _expect("the number of nodes in the before-tree", len(excerpt.used), header.nodes)
     for _ in range(header.contents):
         _check_content(reader, named)
-    reader.expect_end()
     return Verified(commitment, seal, proof, signed_seal.key, header.contents, bool(agrees))
 
 
@@ -104,7 +122,7 @@ class _Versioned(msgspec.Struct):
 
 
 def _read_header(reader: _Reader) -> Header:
-    line = reader.line("its header").removeprefix(BOM_UTF8)
+    line = reader.line("the header of an interval").removeprefix(BOM_UTF8)
     try:
         version = msgspec.json.decode(line, type=_Versioned).version
     except (ValueError, RecursionError):
@@ -185,11 +203,11 @@ def _check_event(record: Record, commitment: Commitment, rules: Rules, tally: Ta
         # A gap for another interval is left out of this one's tally, so it must not move the tree.
         if event.interval and event.changes:
             raise BadEvidence("a gap that changes the tree concerns every interval")
-    elif event.outcome != "accepted" and event.changes:
+    elif isinstance(event, Request) and event.outcome != "accepted" and event.changes:
         raise BadEvidence(f"a {event.outcome} request cannot change the tree")
     elif event.interval == commitment.interval:
         _expect("the actor", commitment.actor, record.actor)
-        if event.outcome == "accepted":
+        if isinstance(event, Request) and event.outcome == "accepted":
             _check_accepted(event, record.time, rules, tally)
 
 

@@ -1,8 +1,12 @@
 """Reading a workspace's journal: its intervals, records, trees and contents."""
 
+import os
+import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 
@@ -11,6 +15,9 @@ from journal.errors import Damaged
 from journal.intervals import Commitment, Seal
 from journal.records import Record
 from journal.signatures import Signed
+from journal.storage.contents import INLINE_BYTES
+from journal.storage.deltas import Delta
+from journal.storage.durable import write_all
 from journal.storage.frames import FrameReader, Kind
 from journal.storage.index import Index
 from journal.tree.nodes import Node, StoredNode, restore
@@ -19,13 +26,15 @@ FRAMES, INDEX, CONTENTS = "journal", "index.sqlite", "contents"
 # A content or node frame begins with the digest that it is filed under.
 DIGEST_BYTES = 32
 
+Stored = bytes | BinaryIO
+
 decode_record = msgspec.json.Decoder(Record).decode
 _decode_node = msgspec.msgpack.Decoder(StoredNode).decode
 
 
-def key(kind: Kind, name: bytes = b"") -> bytes:
+def key(kind: int, name: bytes = b"") -> bytes:
     """Where the index files a frame."""
-    return bytes([kind]) + name
+    return kind.to_bytes() + name
 
 
 def commitment_in(signed: Signed) -> Commitment:
@@ -71,21 +80,44 @@ class Archive:
             raise Damaged(f"{self.folder} lacks the tree node {digest.hex()}: restore it from a backup")
         return node
 
-    def has_content(self, sha256: str) -> bool:
+    def _inline(self, sha256: str) -> bytes | Delta | None:
+        name = bytes.fromhex(sha256)
+        if position := self._index.get(key(Kind.CONTENT, name)):
+            # The sign tells the two kinds of frame apart.
+            payload = self._frames.read(abs(position))[DIGEST_BYTES:]
+            return payload if position > 0 else msgspec.msgpack.decode(payload, type=Delta)
+        return None
+
+    def has_content(self, sha256: str, size: int | None = None) -> bool:
         inline = self._index.get(key(Kind.CONTENT, bytes.fromhex(sha256)))
-        return inline is not None or (self.folder / CONTENTS / sha256).exists()
+        may_be_a_file = size is None or size > INLINE_BYTES
+        return inline is not None or (may_be_a_file and os.path.exists(self.folder / CONTENTS / sha256))
 
-    def content(self, sha256: str) -> bytes | Path | None:
-        """Small contents stand in the journal, and each large one in a file."""
-        if position := self._index.get(key(Kind.CONTENT, bytes.fromhex(sha256))):
-            return self._frames.read(position)[DIGEST_BYTES:]
-        path = self.folder / CONTENTS / sha256
-        return path if path.exists() else None
+    def content(self, sha256: str, *changes: Delta) -> Stored | None:
+        """A stored version, with `changes` made to it. Small ones stand in the journal, large ones in files."""
+        deltas, whole = list(changes), None
+        while isinstance(found := self._inline(sha256), Delta):
+            deltas.append(found)
+            sha256 = found.base
+        with suppress(FileNotFoundError):
+            whole = (self.folder / CONTENTS / sha256).open("rb", buffering=0) if found is None else found
+        if whole is None or not deltas:
+            return whole
+        rebuilt = tempfile.TemporaryFile(dir=self.folder, buffering=0)  # noqa: SIM115 - the caller closes it
+        size = 0
+        for piece in pieces(whole):
+            write_all(rebuilt.fileno(), piece, size)
+            size += len(piece)
+        for delta in reversed(deltas):
+            delta.apply(rebuilt.fileno(), size)
+            size = delta.size
+        return rebuilt
 
 
-def pieces(content: bytes | Path) -> Iterator[bytes]:
+def pieces(content: Stored) -> Iterator[bytes]:
+    """Closes a file at its end."""
     if isinstance(content, bytes):
         yield content
     else:
-        with content.open("rb", buffering=0) as file:
-            yield from iter(partial(file.read, PIECE_BYTES), b"")
+        with content:
+            yield from iter(partial(content.read, PIECE_BYTES), b"")

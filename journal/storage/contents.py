@@ -5,8 +5,10 @@ import os
 from pathlib import Path
 
 from journal.storage import durable
+from journal.storage.deltas import Delta
 
 INLINE_BYTES = 256 << 10
+_READ_BYTES = 1 << 20
 
 
 class Incoming:
@@ -22,6 +24,30 @@ class Incoming:
         self.path: Path | None = None
         self.size = 0
         self.sha256 = ""
+        self.delta: Delta | None = None
+
+    @classmethod
+    def of(cls, spool: Path, source: bytes | int | Delta, sha256: str | None = None) -> "Incoming":
+        """Finished, from bytes, from all that a descriptor holds, or from a delta."""
+        content = cls(spool)
+        if isinstance(source, Delta):
+            content.delta, content.size, content.sha256 = source, source.size, source.sha256
+            return content
+        if sha256 and isinstance(source, bytes) and len(source) <= INLINE_BYTES:
+            content.data, content.size, content.sha256 = source, len(source), sha256
+            return content
+        try:
+            if isinstance(source, bytes):
+                content.add(source)
+            else:
+                wanted = min(max(os.fstat(source).st_size, 4096), _READ_BYTES)
+                while chunk := os.pread(source, wanted, content.size):
+                    content.add(chunk)
+            content.finish()
+        except BaseException:
+            content.discard()
+            raise
+        return content
 
     def needs_disk(self, more: int = 0) -> bool:
         return self.size + more > self._inline_bytes

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 _libc = ctypes.CDLL(None, use_errno=True)
+_START_WRITING = 2
 
 
 class SyncFailed(OSError):
@@ -16,6 +17,11 @@ def write_all(fd: int, data: bytes | bytearray, offset: int = 0) -> None:
     written = os.pwrite(fd, data, offset)
     while written < len(data):
         written += os.pwrite(fd, memoryview(data)[written:], offset + written)
+
+
+def start_writeback(fd: int, offset: int, length: int) -> None:
+    """Not durable either, but the next sync has less to wait for."""
+    _libc.sync_file_range(fd, ctypes.c_int64(offset), ctypes.c_int64(length), _START_WRITING)
 
 
 def sync_data(fd: int) -> None:

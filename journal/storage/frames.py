@@ -17,7 +17,7 @@ SEGMENT_BYTES = 64 << 20
 _MAGIC = b"observer-frames\0"
 _PREAMBLE = _MAGIC + VERSION.to_bytes(4)
 _HEADER = struct.Struct(">IIB")  # CRC-32 of all that follows it, length of the payload, kind
-_SPILL_BYTES = 1 << 20
+_SPILL_BYTES = 512 << 10
 # A sync that grows the file costs twice one that does not, so small commits land on zeros written ahead of them.
 _PADDING_STEP = 256 << 10
 # A position is a segment's number above these bits and an offset within them.
@@ -35,6 +35,7 @@ class Kind(IntEnum):
     SEAL = 7
     SNAPSHOT = 8
     LEAF = 9
+    DELTA = 10
 
 
 Frame = tuple[int, int, bytes]  # position, kind, payload
@@ -133,8 +134,9 @@ class FrameWriter(FrameReader):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
         self._out = -1
-        self._unwritten = bytearray()
-        self.end = self.committed = START
+        self._unwritten: list[bytes] = []
+        self.end = self._written = self.committed = START
+        self.is_sound = True
 
     @classmethod
     def create(cls, folder: Path, header: bytes) -> None:
@@ -189,7 +191,7 @@ class FrameWriter(FrameReader):
         self._out = os.open(self._out_path, os.O_RDWR)
         status = os.fstat(self._out)
         self._out_inode, self._file_bytes = status.st_ino, status.st_size
-        self.end = self.committed = (segment << _OFFSET_BITS) + offset
+        self.end = self._written = self.committed = (segment << _OFFSET_BITS) + offset
 
     def _begin_segment(self, segment: int) -> None:
         durable.replace_file(self.path(segment), _PREAMBLE)
@@ -203,35 +205,44 @@ class FrameWriter(FrameReader):
             return False
         return (status.st_ino, status.st_size) == (self._out_inode, self._file_bytes)
 
-    def add(self, kind: Kind, payload: bytes) -> int:
-        if len(payload) > MAX_LINE_BYTES:
-            raise ValueError(f"a {kind.name} frame of {len(payload)} bytes could not be read back")
-        segment, offset = _locate(self.end)
-        if self.end == self.committed and offset > SEGMENT_BYTES:
+    def next_position(self) -> int:
+        """Where the next frame will stand. A commit never spans two segments."""
+        if self.end == self.committed and (place := _locate(self.end))[1] > SEGMENT_BYTES:
             self._trim()
             durable.sync_data(self._out)
-            self._begin_segment(segment + 1)
-        position = self.end
-        checked = _HEADER.pack(0, len(payload), kind)[4:] + payload
-        self._unwritten += zlib.crc32(checked).to_bytes(4) + checked
-        self.end += 4 + len(checked)
-        if len(self._unwritten) > _SPILL_BYTES:
+            self._begin_segment(place[0] + 1)
+        return self.end
+
+    def add(self, kind: Kind, payload: bytes, prefix: bytes = b"") -> int:
+        """`prefix` goes before the payload, as part of it."""
+        length = len(prefix) + len(payload)
+        if length > MAX_LINE_BYTES:
+            raise ValueError(f"a {kind.name} frame of {length} bytes could not be read back")
+        position = self.next_position()
+        described = _HEADER.pack(0, length, kind)[4:] + prefix
+        self._unwritten += (zlib.crc32(payload, zlib.crc32(described)).to_bytes(4) + described, payload)
+        self.end += _HEADER.size + length
+        if self.end - self._written > _SPILL_BYTES:
+            start = _locate(self._written)[1]
             self._spill()
+            durable.start_writeback(self._out, start, _locate(self.end)[1] - start)
         return position
 
     def read(self, position: int) -> bytes:
-        if self._unwritten and position >= self.end - len(self._unwritten):
+        if self._unwritten and position >= self._written:
             self._spill()
         return super().read(position)
 
     def _spill(self, *, pad: bool = False) -> None:
-        data, self._unwritten = self._unwritten, bytearray()
-        end = _locate(self.end)[1]
-        start = end - len(data)
-        if pad and end > self._file_bytes and len(data) < _PADDING_STEP // 4:
-            data += bytes(-end % _PADDING_STEP)
+        parts, self._unwritten = self._unwritten, []
+        start, end = _locate(self._written)[1], _locate(self.end)[1]
+        if pad and end > self._file_bytes and end - start < _PADDING_STEP // 4:
+            parts.append(bytes(-end % _PADDING_STEP))
+        data = b"".join(parts)
+        self.is_sound = False
         durable.write_all(self._out, data, start)
-        self._file_bytes = max(self._file_bytes, start + len(data))
+        self.is_sound = True
+        self._written, self._file_bytes = self.end, max(self._file_bytes, start + len(data))
 
     def _trim(self) -> None:
         end = _locate(self.end)[1]

@@ -51,9 +51,9 @@ class Index:
     def put(self, key: bytes, value: int) -> None:
         self._db.execute("INSERT OR REPLACE INTO positions VALUES (?, ?)", (key, value))
 
-    def put_first(self, key: bytes, value: int) -> None:
-        """Keep the value that is there."""
-        self._db.execute("INSERT OR IGNORE INTO positions VALUES (?, ?)", (key, value))
+    def put_first(self, key: bytes, value: int) -> bool:
+        """Keep a value that is there. Returns whether there was none."""
+        return self._db.execute("INSERT OR IGNORE INTO positions VALUES (?, ?)", (key, value)).rowcount > 0
 
     def values(self, prefix: bytes) -> Iterator[int]:
         """Of the keys that begin with `prefix`, last key first."""

@@ -153,11 +153,17 @@ class Journal(Archive):
     def is_untouched(self) -> bool:
         return self._frames.is_untouched()
 
+    def is_sound(self) -> bool:
+        """False once a write to it has failed."""
+        return self._frames.is_sound
+
     def _file(self, position: int, kind: int, payload: bytes, record: Record | None = None) -> None:
         """Enter a frame in the index."""
         index = self._index
         if kind in (Kind.CONTENT, Kind.NODE):
-            index.put(key(Kind(kind), payload[:DIGEST_BYTES]), position)
+            index.put(key(kind, payload[:DIGEST_BYTES]), position)
+        elif kind == Kind.DELTA:
+            index.put(key(Kind.CONTENT, payload[:DIGEST_BYTES]), -position)
         elif kind == Kind.RECORD:
             record = record or decode_record(payload)
             event = record.event
@@ -193,17 +199,17 @@ class Journal(Archive):
         gap = decode_record(self._frames.read(position)).event if position else None
         return gap.detail if isinstance(gap, Gap) else None
 
-    def keep(self, content: Incoming) -> bytes | Path:
-        """Store a finished content, durably by the next commit at the latest."""
-        if content.path is None:
+    def keep(self, content: Incoming) -> None:
+        """Store a finished content, durably by the next commit at the latest. A delta's base must be stored."""
+        if content.path:
+            durable.rename(content.path, self.folder / CONTENTS / content.sha256)
+            content.path = None
+        elif content.size == len(content.data) or content.delta:
             name = bytes.fromhex(content.sha256)
-            if self._index.get(key(Kind.CONTENT, name)) is None:
-                self._add(Kind.CONTENT, name + content.data)
-            return content.data
-        path = self.folder / CONTENTS / content.sha256
-        durable.rename(content.path, path)
-        content.path = None
-        return path
+            if content.delta and not self.has_content(content.sha256):
+                self._file(self._frames.add(Kind.DELTA, msgpack.encode(content.delta), name), Kind.DELTA, name)
+            elif not content.delta and self._index.put_first(key(Kind.CONTENT, name), self._frames.next_position()):
+                self._frames.add(Kind.CONTENT, content.data, name)
 
     def record(self, time: str, actor: str, event: Event, tree: Tree) -> Record:
         """Add the record of `event`, which leads to `tree`. A baseline must be followed by a snapshot."""

@@ -1,7 +1,7 @@
 """The broker's log on disk. Its leaves also serve as the catalogue of all intervals."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from hashlib import sha256
 from itertools import islice
 from pathlib import Path
@@ -168,6 +168,11 @@ class LogStore:
     def trust(self) -> Trust:
         with self._lock:
             return Trust(1, self.origin, (self._signer.public.hex(),), self._head())
+
+    def prove_all(self, intervals: Iterable[str], since: Collection[int]) -> list[LogProof]:
+        """Under one head."""
+        with self._lock:
+            return [self.prove(interval, since) for interval in intervals]
 
     def prove(self, interval: str, since: Iterable[int]) -> LogProof:
         """Tie a sealed interval to the present head, and that head to the older ones of the sizes in `since`."""

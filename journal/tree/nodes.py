@@ -4,6 +4,7 @@ Its shape follows from its contents alone, so equal folders have equal digests w
 change: an update makes new ones along one path and shares the rest. Children are loaded when they are first needed.
 """
 
+from bisect import insort
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from hashlib import sha256
@@ -46,12 +47,13 @@ def make_slot(name: str, entry: Entry, children: bytes = b"", node: "Node | None
 
 
 class Bucket:
-    __slots__ = ("count", "digest", "slots")
+    __slots__ = ("count", "digest", "lines", "slots")
 
-    def __init__(self, slots: dict[bytes, Slot]) -> None:
+    def __init__(self, slots: dict[bytes, Slot], lines: list[bytes] | None = None) -> None:
         self.slots = slots
         self.count = len(slots)
-        self.digest = sha256(_BUCKET + b"".join(sorted([slot.line for slot in slots.values()]))).digest()
+        self.lines = lines or sorted([slot.line for slot in slots.values()])
+        self.digest = sha256(_BUCKET + b"".join(self.lines)).digest()
 
 
 class Branch:
@@ -103,12 +105,13 @@ def find(node: Node, key: bytes, load: Load) -> Slot | None:
 def put(node: Node, key: bytes, slot: Slot | None, load: Load, level: int = 0) -> Node:
     """The map with `key` set to `slot`, or without it."""
     if isinstance(node, Bucket):
-        slots = node.slots.copy()
-        if slot is None:
-            slots.pop(key, None)
-        else:
+        slots, lines = node.slots.copy(), node.lines.copy()
+        if old_slot := slots.pop(key, None):
+            lines.remove(old_slot.line)
+        if slot:
             slots[key] = slot
-        return build(slots, level)
+            insort(lines, slot.line)
+        return Bucket(slots, lines) if 0 < len(slots) <= BUCKET_SIZE else build(slots, level)
     index = _nibble(key, level)
     old = node.child(index, load)
     new = put(old, key, slot, load, level + 1)

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterator, Mapping
 
-from journal.entries import Change, Entry, is_folder, op_between
+from journal.entries import Change, Entry, op_between
 from journal.errors import BadEvidence
 from journal.paths import below, join
 from journal.tree.nodes import EMPTY, Branch, Node, Slot, build, find, items, key_of, make_slot, put
 
 EMPTY_ROOT = EMPTY.digest.hex()
+
+# A folder, each map and slot on the way to it, and its own map.
+_Way = tuple[str, list[tuple[Node, Slot]], Node]
 
 
 class Source:
@@ -34,13 +37,12 @@ class Source:
 class Tree:
     """Immutable: a change gives a new tree, so an abandoned plan needs no undoing."""
 
-    __slots__ = ("_last_folder", "_source", "_top")
+    __slots__ = ("_source", "_top", "_way")
 
     def __init__(self, source: Source, top: Node) -> None:
         self._source = source
         self._top = top
-        # Deciding one change asks about one folder several times.
-        self._last_folder: tuple[str, Slot | None] = ("", None)
+        self._way: _Way = "", [], top
 
     @classmethod
     def at(cls, root: str, source: Source) -> "Tree":
@@ -84,7 +86,7 @@ class Tree:
         def replace(name: str, old: Slot | None) -> Slot | None:
             if (old.entry if old else None) != change.before:
                 raise BadEvidence(f"'{change.destination}' did not hold what the {change.op} says it held")
-            if old and old.children not in (b"", EMPTY.digest) and change.op != "chmod":
+            if old and old.children not in (b"", EMPTY.digest) and change.op not in ("chmod", "touch"):
                 raise BadEvidence(f"the {change.op} would drop the contents of the folder '{change.destination}'")
             return _slot_for(name, change.after, moved or old)
 
@@ -111,54 +113,54 @@ class Tree:
                 yield node
                 pending += node.nodes if isinstance(node, Branch) else [slot.node for slot in node.slots.values()]
 
-    def _slot(self, path: str) -> Slot | None:
-        source, (last_path, last_slot) = self._source, self._last_folder
-        if path == last_path:
-            return last_slot
-        folder, _, name = path.rpartition("/")
-        if not folder:
-            return source.slot(self._top, name)
-        if folder != last_path:
-            last_slot = self._walk_to(folder)
-            self._last_folder = folder, last_slot
-        return source.slot(source.inside(last_slot), name) if last_slot and last_slot.children else None
-
-    def _walk_to(self, path: str) -> Slot | None:
-        source, slot = self._source, None
-        for name in path.split("/"):
-            if slot and not slot.children:
-                return None
-            slot = source.slot(source.inside(slot) if slot else self._top, name)
-            if slot is None:
-                return None
-        return slot
-
-    def _map(self, folder: str) -> Node:
-        if not folder:
-            return self._top
-        slot = self._slot(folder)
-        return self._source.inside(slot) if slot and slot.children else EMPTY
-
-    def _edit(self, path: str, replace: Callable[[str, Slot | None], Slot | None]) -> "Tree":
-        source, node = self._source, self._top
-        *folders, name = path.split("/")
-        trail = []
-        for folder in folders:
-            slot = source.slot(node, folder)
+    def _way_to(self, folder: str) -> _Way | None:
+        """Changes come in runs within one folder, and deciding one asks about it several times."""
+        if self._way[0] == folder:
+            return self._way
+        source, node, trail = self._source, self._top, []
+        for name in folder.split("/") if folder else ():
+            slot = source.slot(node, name)
             if not slot or not slot.children:
-                raise BadEvidence(f"'{path}' does not lie in a folder")
+                return None
             trail.append((node, slot))
             node = source.inside(slot)
-        node = put(node, key_of(name), replace(name, source.slot(node, name)), source.load)
-        for parent, slot in reversed(trail):
-            node = put(parent, key_of(slot.name), _with_map(slot, node), source.load)
-        return Tree(source, node)
+        self._way = folder, trail, node
+        return self._way
+
+    def _slot(self, path: str) -> Slot | None:
+        known, trail, _ = self._way
+        if path == known:
+            return trail[-1][1] if trail else None
+        folder, _, name = path.rpartition("/")
+        way = self._way_to(folder)
+        return self._source.slot(way[2], name) if way else None
+
+    def _map(self, folder: str) -> Node:
+        way = self._way_to(folder)
+        return way[2] if way else EMPTY
+
+    def _edit(self, path: str, replace: Callable[[str, Slot | None], Slot | None]) -> "Tree":
+        source, (folder, _, name) = self._source, path.rpartition("/")
+        way = self._way_to(folder)
+        if way is None:
+            raise BadEvidence(f"'{path}' does not lie in a folder")
+        load, trail = source.load, []
+        node = innermost = put(way[2], key_of(name), replace(name, source.slot(way[2], name)), load)
+        for parent, old in reversed(way[1]):
+            slot = _with_map(old, node)
+            node = put(parent, key_of(slot.name), slot, load)
+            trail.append((node, slot))
+        tree = Tree(source, node)
+        tree._way = folder, trail[::-1], innermost
+        return tree
 
 
 def _op_fits(change: Change) -> bool:
+    if change.op == "touch":
+        return change.after is not None and change.before == change.after
     op = op_between(change.before, change.after)
     if op == "chmod":
-        return change.op == "chmod" or (change.op == "write" and not is_folder(change.after))
+        return change.op == "chmod" or change.op == op_between(None, change.after) != "mkdir"
     return change.op == op and (change.before or change.after) is not None
 
 

@@ -1,0 +1,41 @@
+"""A version as its difference from the one before, so that a growing log or a database costs only what changed."""
+
+import os
+
+import msgspec
+
+from journal.storage.durable import write_all
+
+MAX_DELTA_BYTES = 8 << 20
+
+
+class Delta(msgspec.Struct, frozen=True, array_like=True):
+    """Cut the version `base` to `keep` bytes, give it `size`, and write the extents. The result has `sha256`."""
+
+    base: str
+    keep: int
+    size: int
+    extents: list[tuple[int, bytes]]
+    sha256: str
+    # Written with O_APPEND, so it belongs at the end of whatever the file holds.
+    appends: bool = False
+
+    @property
+    def written(self) -> int:
+        return sum(len(data) for _, data in self.extents)
+
+    def apply(self, fd: int, size_before: int) -> None:
+        if self.keep < size_before:
+            os.ftruncate(fd, self.keep)
+        end = self.keep
+        for offset, data in self.extents:
+            write_all(fd, data, offset)
+            end = max(end, offset + len(data))
+        if end < self.size or self.keep > size_before:
+            os.ftruncate(fd, self.size)
+
+    def moved_onto(self, size: int) -> "Delta":
+        """The same writes, made to a file that somebody else has changed and that now has `size` bytes."""
+        shift = size - self.keep if self.appends else 0
+        extents = [(offset + shift, data) for offset, data in self.extents]
+        return Delta("", self.keep + shift, self.size + shift, extents, "")
