@@ -1,21 +1,25 @@
-"""The privilege seam: all that the keeper can ask of a worker.
+"""The privilege seam: all that the keeper can ask of a worker, and all that a view can ask of the keeper.
 
 Only plain data and descriptors cross it, and the calls are few and coarse, so the worker can be another process that
 runs with a user's own permissions. The worker reports what it sees; the keeper alone turns that into records.
 """
 
 from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
 from typing import Literal, Protocol
 
 from msgspec import Struct
 
+from broker.protocol.operations import Operation
 from journal.entries import Change, Entry
+from journal.records import Peer
+from journal.storage.deltas import Delta
 
 # What the broker displaces waits under such a name at the top of the workspace until its bytes are known to be stored.
 ASIDE_PREFIX = ".observer-aside-"
 
 # Small contents travel as bytes, and large ones as a descriptor that stays the sender's.
-Content = bytes | int
+Content = bytes | int | Delta
 
 
 class Listing(Struct):
@@ -41,9 +45,11 @@ class Findings(Struct):
 
     listings: list[Listing] = []
     blind: list[Blindness] = []
-    # These two come from a rescan only.
+    # These three come from a rescan only.
     opaque: list[str] = []
     endpoints: list[str] = []
+    # Files that somebody went on writing to after they were replaced: path, and a descriptor for the keeper to close.
+    orphans: list[tuple[str, int]] = []
 
 
 class Step(Struct):
@@ -72,10 +78,52 @@ class Sighting(Struct):
     entry: Entry
     inode: int
     modified_ns: int
+    changed_ns: int
+
+
+class Denial(Struct):
+    reason: str
+    message: str
+
+
+class Intent(Struct):
+    """Changes that a process made in a view. With a `denial`, the view has refused them already."""
+
+    peer: Peer
+    operations: list[Operation]
+    contents: list[Content] = []
+    denial: Denial | None = None
+    # The process has been told that they succeeded.
+    promised: bool = False
+    # Of the contents, where the view has hashed them. They are all the same: one file's, under each of its names.
+    sha256: str | None = None
+
+
+class Opened(Struct):
+    """Versions that a process read, as path and digest."""
+
+    peer: Peer
+    files: list[tuple[str, str]]
+
+
+class Recorder(Protocol):
+    """One interval, as its view reaches it. Paths are the workspace's own."""
+
+    def submit(self, items: Sequence[Intent | Opened]) -> list[Denial | None]:
+        """Returns once they are durable and applied."""
+
+    def look(self, paths: Collection[str]) -> None:
+        """Record what others have done to these paths, and what the watch has reported."""
+
+    def spent(self) -> tuple[int, int]:
+        """The changes and bytes that count against the quotas so far."""
 
 
 class Worker(Protocol):
-    """Calls come one at a time. What the user's permissions or the disk refuse is an `OSError`."""
+    """What the user's permissions or the disk refuse is an `OSError`."""
+
+    def turn(self) -> AbstractContextManager[object]:
+        """Held around the calls that belong together. A view takes it too, to see the tree at rest."""
 
     def prompt_descriptor(self) -> int:
         """Becomes readable when `look` may have news."""
@@ -87,6 +135,12 @@ class Worker(Protocol):
         """Stop watching and let go of the workspace."""
 
     def close(self) -> None: ...
+
+    def is_in_place(self) -> bool:
+        """Whether the workspace's path still leads to the folder that was attached."""
+
+    def is_quiet(self) -> bool:
+        """Whether the watch has nothing for the next look."""
 
     def rescan(self, *, complete: bool) -> Findings:
         """Compare every entry with what was last reported, and watch every folder."""
@@ -103,10 +157,10 @@ class Worker(Protocol):
     def read(self, path: str) -> int:
         """A descriptor of a regular file, which the caller closes."""
 
-    def stage(self, steps: Sequence[Step], modified_ns: int) -> int:
-        """Do all that can fail without changing the tree. Returns a ticket for `apply`."""
+    def stage(self, steps: Sequence[Step], modified_ns: int, *, later: bool = False) -> int:
+        """Do all that can fail without changing the tree, or with `later` leave it to `apply`. Returns its ticket."""
 
-    def apply(self, ticket: int) -> Applied: ...
+    def apply(self, tickets: Sequence[int]) -> list[Applied]: ...
 
     def abandon(self) -> None:
         """Forget all that is staged."""

@@ -6,9 +6,12 @@ import socket
 import struct
 from contextlib import suppress
 
+import msgspec
 import trio
 
-from broker.protocol.framing import FrameBuffer
+from broker.protocol.framing import FrameBuffer, frame
+from broker.protocol.replies import Progress, Reply
+from broker.protocol.requests import MAX_FORWARDED
 from isolation.processes import has_exited
 from journal.paths import spell
 from journal.records import Peer
@@ -16,7 +19,7 @@ from journal.records import Peer
 _SO_PEERPIDFD = 77
 _CREDENTIALS = struct.Struct("iII")
 _RECEIVE_BYTES = 1 << 17
-_MAX_DESCRIPTORS = 2
+_MAX_DESCRIPTORS = 3 + MAX_FORWARDED
 
 
 class Disconnected(Exception):
@@ -75,6 +78,10 @@ class Connection:
                 raise Disconnected
             self._frames.feed(data)
         return payload
+
+    async def report_progress(self, progress: Progress) -> None:
+        with trio.CancelScope(shield=True):
+            await self.send(frame(msgspec.json.encode(Reply(progress=progress))))
 
     async def send(self, data: bytes) -> bool:
         """False if the peer has left. What it sent before that is still read and recorded."""

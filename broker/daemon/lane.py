@@ -9,6 +9,7 @@ import trio
 from broker.keeper.commit import Submission
 from broker.keeper.workspace import Workspace
 from broker.protocol.replies import Result
+from broker.worker.local import LocalWorker
 from journal.errors import ObserverError
 
 T = TypeVar("T")
@@ -20,7 +21,8 @@ _WATCH_PAUSE_SECONDS = 0.05
 
 
 class Lane:
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, worker: LocalWorker) -> None:
+        self.worker = worker
         self.workspace = workspace
         self._turn = trio.StrictFIFOLock()
         self._waiting: list[Submission] = []

@@ -1,31 +1,28 @@
 """The broker's own socket, which launchers, unconfined clients and the command line use."""
 
 import os
-import socket
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import groupby
+from typing import NamedTuple
 
 import msgspec
 import structlog
 import trio
+from msgspec.structs import replace
 
 from broker.daemon.connection import Connection, Disconnected
 from broker.daemon.lane import Lane
-from broker.daemon.listening import Listener
 from broker.daemon.registry import Registry
-from broker.daemon.run_session import RunSession
+from broker.daemon.runs import Run
 from broker.daemon.session import Session
 from broker.keeper import reports
 from broker.keeper.workspace import Opening
 from broker.protocol import requests
 from broker.protocol.framing import CHUNK_BYTES, END_OF_STREAM, frame
 from broker.protocol.replies import BrokerStatus, Done, Reply, Result, Summary, Welcome
-from isolation.inspection import init_of, inspect_sandbox
-from isolation.processes import has_exited, pid_of
 from journal.errors import ObserverError, Refused, WrongCall
-from journal.intervals import Confinement
 from journal.log.heads import Trust
 from journal.storage.archive import Archive, pieces
 
@@ -45,15 +42,28 @@ class Daemon:
     stopping: trio.Event
 
 
+class _Described(NamedTuple):
+    lane: Lane
+    summary: Summary
+    # How far its journal can be read.
+    end: int
+
+
+def _summary_of(parts: list[_Described]) -> Summary:
+    return parts[0].summary.with_shared([part.summary for part in parts[1:]])
+
+
 class MainSession(Session):
     def __init__(self, connection: Connection, daemon: Daemon) -> None:
         super().__init__(connection, daemon.registry.home)
         self._daemon = daemon
         self._registry = daemon.registry
         # The runs that this connection launched. They end with it.
-        self._runs: dict[str, tuple[Lane, Listener]] = {}
+        self._runs: dict[str, Run] = {}
+        self._next_run = self._new_run()
         self.handlers = {
             requests.Hello: self._hello,
+            requests.Mount: self._mount,
             requests.Open: self._open,
             requests.Submit: self._submit,
             requests.Seal: self._seal,
@@ -73,58 +83,47 @@ class MainSession(Session):
                 await super().serve()
             finally:
                 why = "the broker was stopped" if self._daemon.stopping.is_set() else "its launcher went away"
-                with trio.CancelScope(shield=True):
-                    for interval in list(self._runs):
-                        with suppress(ObserverError):
-                            await self._end_run(interval, lost=f"the run did not reach its end: {why}")
+                for run in (self._next_run, *self._runs.values()):
+                    with suppress(ObserverError):
+                        await run.end(lost=f"the run did not reach its end: {why}")
+
+    def _new_run(self) -> Run:
+        return Run(self.connection, self._registry, self._daemon.private_paths)
+
+    @contextmanager
+    def _descriptors(self) -> Iterator[list[int]]:
+        passed = self.connection.take_descriptors()
+        try:
+            yield passed
+        finally:
+            for fd in passed:
+                os.close(fd)
 
     async def _hello(self, _: requests.Hello) -> Welcome:
         return Welcome(requests.VERSION)
 
+    async def _mount(self, request: requests.Mount) -> Done:
+        with self._descriptors() as passed:
+            self._next_run.mount(request, passed)
+        return Done()
+
     async def _open(self, request: requests.Open) -> Summary:
-        with ExitStack() as descriptors:
-            passed = self.connection.take_descriptors()
-            for fd in passed:
-                descriptors.callback(os.close, fd)
-            self._registry.authorize(self.peer, request.workspace)
+        with self._descriptors() as passed:
             if request.launch:
-                summary = await self._open_run(request, passed)
+                run, self._next_run = self._next_run, self._new_run()
+                try:
+                    summary = await run.open(request, passed, self._nursery)
+                except BaseException:
+                    await run.end(lost="the run's set-up failed")
+                    raise
+                self._runs[summary.id] = run
+            elif request.shared:
+                raise WrongCall("only a run has several workspaces")
             else:
+                self._registry.authorize(self.peer, request.workspace)
                 ownership = self._registry.ownership(request.workspace)
                 _, summary = await self._registry.open(Opening(request, self.peer, ownership))
         log.info("interval_opened", interval=summary.id, workspace=summary.workspace, uid=self.peer.uid)
-        return summary
-
-    async def _open_run(self, request: requests.Open, passed: list[int]) -> Summary:
-        pid = pid_of(passed[0]) if len(passed) == 2 else None
-        if pid is None:
-            raise WrongCall("a launch needs two descriptors: a pidfd of the waiting sandbox, and a listening socket")
-        init = init_of(pid, self.peer.pid)
-
-        def inspect(endpoints: Sequence[str]) -> Confinement:
-            confinement = None
-            with suppress(FileNotFoundError, ProcessLookupError):
-                hidden = [*self._daemon.private_paths, *endpoints]
-                confinement = inspect_sandbox(pid, self.peer.pid, request.workspace, hidden)
-            if not confinement or has_exited(passed[0]) or not self.connection.peer_is_alive():
-                raise Refused("the sandbox or its launcher ended before it could be inspected")
-            return confinement
-
-        with ExitStack() as on_failure:
-            listening = on_failure.enter_context(_listening_socket(passed[1]))
-            ownership = self._registry.ownership(request.workspace)
-            lane, summary = await self._registry.open(Opening(request, self.peer, ownership, inspect))
-            on_failure.pop_all()
-        listener = Listener(listening, lambda accepted: RunSession(accepted, self.home, lane, summary, init).serve())
-        self._runs[summary.id] = lane, listener
-        self._nursery.start_soon(listener.run)
-        return summary
-
-    async def _end_run(self, interval: str, lost: str = "") -> Summary:
-        lane, listener = self._runs[interval]
-        await listener.finish()
-        summary = await lane.call(lane.workspace.seal, interval, lost)
-        del self._runs[interval]
         return summary
 
     async def _submit(self, request: requests.Submit) -> Result:
@@ -143,26 +142,27 @@ class MainSession(Session):
         return Refused(f"{which} on {workspace}: `observer open` opens one")
 
     async def _seal(self, request: requests.Seal) -> Summary:
-        if request.interval in self._runs:
-            summary = await self._end_run(request.interval)
+        if run := self._runs.pop(request.interval, None):
+            summary = await run.end()
+            assert summary
         elif found := self._registry.find_open(self.peer, request.workspace, request.interval):
             lane, commitment = found
             summary = await lane.call(lane.workspace.seal, commitment.interval)
         else:
             # Naming a sealed interval is a retry, and gets the first answer.
-            _, summary, _ = await self._describe(request.workspace, request.interval)
+            summary = _summary_of(await self._describe_run(request.workspace, request.interval))
             if summary.status == "open" or not request.interval:
                 raise self._not_open(request.workspace, request.interval)
         log.info("interval_sealed", interval=summary.id, status=summary.status)
         return summary
 
-    async def _describe(self, workspace: str, selector: str) -> tuple[Lane, Summary, int]:
+    async def _describe(self, workspace: str, selector: str) -> _Described:
         logged = self._registry.find(self.peer, workspace, selector)
         lane = await self._registry.lane(logged.chain)
         summaries, end = await lane.call(lane.workspace.describe, [logged.leaf.interval])
         if not summaries:
             raise Refused(f"interval {logged.leaf.interval} belongs to a chain that was retired")
-        return lane, summaries[0], end
+        return _Described(lane, summaries[0], end)
 
     async def _log(self, request: requests.Log) -> Done:
         self._registry.authorize(self.peer, request.workspace)
@@ -176,22 +176,40 @@ class MainSession(Session):
                 summaries += page
         return await self._stream(Done(), map(_json_line, summaries))
 
+    async def _describe_run(self, workspace: str, selector: str) -> list[_Described]:
+        """The interval, or all the intervals of its run. Those that a failed launch never opened are left out."""
+        asked = await self._describe(workspace, selector)
+        opened = (interval for interval in asked.summary.run if self.home.log.commitments(interval, 1))
+        return [await self._describe(workspace, interval) for interval in opened] or [asked]
+
     async def _show(self, request: requests.Show) -> Done:
-        lane, summary, end = await self._describe(request.workspace, request.interval)
-        with closing(Archive.for_reading(lane.workspace.folder)) as archive:
-            return await self._stream(summary, map(_json_line, reports.rows(archive, summary.id, end)))
+        parts = await self._describe_run(request.workspace, request.interval)
+
+        def rows() -> Iterator[bytes]:
+            for number, (lane, summary, end) in enumerate(parts):
+                with closing(Archive.for_reading(lane.workspace.folder)) as archive:
+                    for row in reports.rows(archive, summary.id, end, reads=request.reads):
+                        yield _json_line(replace(row, workspace=summary.workspace) if number else row)
+
+        return await self._stream(_summary_of(parts), rows())
 
     async def _export(self, request: requests.Export) -> Done:
-        lane, summary, end = await self._describe(request.workspace, request.interval)
-        if summary.status == "open":
-            raise Refused(f"interval {summary.id} is still open: only a sealed one can be exported")
-        declared = summary.authority.declaration
+        parts = await self._describe_run(request.workspace, request.interval)
+        first = parts[0].summary
+        if any(part.summary.status == "open" for part in parts):
+            raise Refused(f"interval {first.id} is still open: only a sealed one can be exported")
+        if len(parts) < len(first.run):
+            raise Refused(f"the run of interval {first.id} failed in its set-up, so it has no bundle")
+        declared = first.authority.declaration
         since = [*request.since, declared.log_size if declared else 0]
-        proof = await trio.to_thread.run_sync(self.home.log.prove, summary.id, since)
-        with closing(Archive.for_reading(lane.workspace.folder)) as archive:
-            return await self._stream(
-                summary, reports.bundle(archive, summary.id, end, proof, contents=request.contents)
-            )
+        proofs = await trio.to_thread.run_sync(self.home.log.prove_all, [part.summary.id for part in parts], since)
+
+        def lines() -> Iterator[bytes]:
+            for (lane, summary, end), proof in zip(parts, proofs, strict=True):
+                with closing(Archive.for_reading(lane.workspace.folder)) as archive:
+                    yield from reports.bundle(archive, summary.id, end, proof, contents=request.contents)
+
+        return await self._stream(_summary_of(parts), lines())
 
     async def _cat(self, request: requests.Cat) -> Done:
         lane, _, _ = await self._describe(request.workspace, "")
@@ -241,15 +259,3 @@ class MainSession(Session):
 
 def _json_line(value: object) -> bytes:
     return msgspec.json.encode(value) + b"\n"
-
-
-def _listening_socket(fd: int) -> socket.socket:
-    with suppress(OSError), socket.fromfd(fd, socket.AF_UNIX, socket.SOCK_STREAM) as sock:
-        options = (socket.SO_DOMAIN, socket.SO_TYPE, socket.SO_ACCEPTCONN)
-        if [sock.getsockopt(socket.SOL_SOCKET, option) for option in options] == [
-            socket.AF_UNIX,
-            socket.SOCK_STREAM,
-            1,
-        ]:
-            return sock.dup()
-    raise WrongCall("the second descriptor of a launch must be a listening Unix stream socket")

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Literal
 
 import structlog
@@ -11,7 +11,7 @@ import trio
 from broker.daemon.lane import Lane
 from broker.keeper.home import Home
 from broker.keeper.workspace import Opening, Workspace
-from broker.protocol.replies import Summary
+from broker.protocol.replies import Progress, Summary
 from broker.worker.local import LocalWorker
 from journal.errors import Busy, ObserverError, Refused, WrongCall
 from journal.intervals import Commitment
@@ -20,6 +20,9 @@ from journal.records import Peer
 from journal.storage.logstore import Logged
 
 _UNLOAD_AFTER_SECONDS = 60
+_QUIET_SECONDS, _REPORT_SECONDS = 1, 0.1
+
+Report = Callable[[Progress], Awaitable[None]]
 
 log = structlog.get_logger()
 
@@ -42,7 +45,8 @@ class Registry:
         while closed := self._closing.get(chain):
             await closed.wait()
         if chain not in self._lanes:
-            self._lanes[chain] = Lane(Workspace(chain, self.home, LocalWorker(chain)))
+            worker = LocalWorker(chain)
+            self._lanes[chain] = Lane(Workspace(chain, self.home, worker), worker)
             self._nursery.start_soon(self._keep, chain)
         self._lanes[chain].last_used = trio.current_time()
         return self._lanes[chain]
@@ -86,7 +90,7 @@ class Registry:
                 return "guarded"
         return "personal"
 
-    async def open(self, opening: Opening) -> tuple[Lane, Summary]:
+    async def open(self, opening: Opening, report: Report | None = None) -> tuple[Lane, Summary]:
         workspace, state = opening.request.workspace, spell(bytes(self.home.path))
         if below(workspace, state) is not None or below(state, workspace) is not None:
             raise Refused(f"the broker's state folder {state} overlaps the workspace {workspace}: set OBSERVER_HOME")
@@ -98,7 +102,19 @@ class Registry:
         self._opening.append(chain)
         try:
             lane = await self.lane(chain)
-            return lane, await lane.call(lane.workspace.open, opening)
+            outcome: Summary | Exception
+            async with trio.open_nursery() as nursery:
+                if report:
+                    nursery.start_soon(_report_progress, lane, report)
+                try:
+                    outcome = await lane.call(lane.workspace.open, opening)
+                except Exception as error:
+                    # Raised in here, it would leave the nursery as a group.
+                    outcome = error
+                nursery.cancel_scope.cancel()
+            if isinstance(outcome, Exception):
+                raise outcome
+            return lane, outcome
         finally:
             self._opening.remove(chain)
 
@@ -131,3 +147,13 @@ class Registry:
         if peer.uid != self.home.uid and peer.uid not in self._guarded.get(found[0].chain, ()):
             raise Refused(f"uid {peer.uid} may not read that interval")
         return found[0]
+
+
+async def _report_progress(lane: Lane, report: Report) -> None:
+    progress = lane.worker.progress
+    files, size = progress.files, progress.bytes
+    await trio.sleep(_QUIET_SECONDS)
+    while True:
+        if progress.files > files:
+            await report(Progress(progress.files - files, progress.bytes - size))
+        await trio.sleep(_REPORT_SECONDS)

@@ -1,4 +1,9 @@
-"""A run's own socket. It can write in one interval, and every other request on it is recorded as denied."""
+"""A run's own socket. It can write in the run's intervals, and every other request on it is recorded as denied."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import trio
 
 from broker.daemon.connection import Connection
 from broker.daemon.lane import Lane
@@ -7,34 +12,53 @@ from broker.keeper.commit import Submission
 from broker.keeper.home import Home
 from broker.protocol.replies import Result, Summary, Welcome
 from broker.protocol.requests import VERSION, Hello, Submit
+from broker.view.server import View
 from isolation.processes import lineage
 from journal.errors import Denied, ObserverError
+
+
+class Part(NamedTuple):
+    """One workspace of a run."""
+
+    lane: Lane
+    summary: Summary
+    view: View | None
 
 
 class RunSession(Session):
     """`init` is the first process of the run's sandbox, from which all the others descend."""
 
-    def __init__(self, connection: Connection, home: Home, lane: Lane, interval: Summary, init: int) -> None:
+    def __init__(self, connection: Connection, home: Home, parts: Sequence[Part], init: int) -> None:
         super().__init__(connection, home)
-        self._lane = lane
-        self._interval = interval
+        self._parts = parts
         self._is_inside = any(pid == init for pid, _ in lineage(self.peer.pid)) and connection.peer_is_alive()
         self.handlers = {Hello: self._hello, Submit: self._submit}
 
     async def _hello(self, _: Hello) -> Welcome:
-        return Welcome(VERSION, self._interval.workspace, self._interval.id)
+        first, *others = (part.summary for part in self._parts)
+        return Welcome(VERSION, first.workspace, first.id, {other.workspace: other.id for other in others})
 
     async def _submit(self, request: Submit) -> Result:
-        interval, rejection = self._interval, None
+        lane, interval, view = next(
+            (p for p in self._parts if p.summary.workspace == request.workspace), self._parts[0]
+        )
+        rejection = None
         if not self._is_inside:
             rejection = Denied("peer", "the process that connected is not, or no longer, in this run's sandbox")
         elif not interval.id.startswith(request.interval) or request.workspace not in (None, interval.workspace):
             rejection = Denied("not-permitted", "a run's socket writes only in the run's own interval")
-        return await self.submit(request, self._lane, interval.id, interval.authority.policy, rejection)
+        # The request comes after what the agent has done in the view, and the view shows it once it is answered.
+        if view:
+            await trio.to_thread.run_sync(view.settle)
+        result = await self.submit(request, lane, interval.id, interval.authority.policy, rejection)
+        if view:
+            await trio.to_thread.run_sync(view.settle)
+        return result
 
     async def rejected(self, denial: Denied, *, dropped: bool = False) -> ObserverError:
+        lane, interval, _ = self._parts[0]
         try:
-            await self._lane.submit(Submission(self._interval.id, self.peer, rejection=denial, dropped=dropped))
+            await lane.submit(Submission(interval.id, self.peer, rejection=denial, dropped=dropped))
         except ObserverError as recorded:
             return recorded
         raise AssertionError("a rejected request is never accepted")

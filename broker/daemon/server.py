@@ -2,6 +2,7 @@
 
 import ctypes
 import fcntl
+import gc
 import os
 import resource
 import signal
@@ -29,6 +30,7 @@ from journal.paths import spell
 from journal.storage import durable
 
 _PR_SET_DUMPABLE = 4
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 log = structlog.get_logger()
 
@@ -55,7 +57,12 @@ def serve(settings: Settings, on_ready: Callable[[], None] = lambda: None) -> No
     )
     os.umask(0o077)
     # Keeps the key out of core dumps, and from debuggers of the same user.
-    ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+    libc = ctypes.CDLL(None)
+    libc.prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+    if hasattr(libc, "mallopt"):
+        # Else the memory for each commit's contents goes back to the kernel, and is faulted in again for the next.
+        libc.mallopt(_M_TRIM_THRESHOLD, 8 << 20)
+        libc.mallopt(_M_MMAP_THRESHOLD, 4 << 20)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     # A broker that has just been told to stop may still be closing its journals.
@@ -138,6 +145,9 @@ async def _run(settings: Settings, home: Home, on_ready: Callable[[], None]) -> 
             nursery.start_soon(listener.run)
             log.info("broker_started", pid=os.getpid(), key=home.signer.id, socket=str(settings.socket))
             on_ready()
+            # What is loaded by now stays, and little of what follows forms cycles.
+            gc.freeze()
+            gc.set_threshold(50_000, 20, 100)
             while not stopping.is_set():
                 with trio.move_on_after(settings.idle_seconds or float("inf")):
                     await stopping.wait()

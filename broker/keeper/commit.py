@@ -1,27 +1,29 @@
 """The write path: look, decide, record and sync, apply. It is the only way by which a request changes the tree."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from broker.keeper.pending import Pending
-from broker.keeper.plan import Plan, paths_of
+from broker.keeper.plan import Plan
 from broker.keeper.real_tree import RealTree
-from broker.protocol.operations import Operation, Rename, Write
+from broker.protocol.operations import Operation, Rename, Write, paths_of
 from broker.protocol.replies import Result
+from broker.seam import Applied
 from journal import clock
 from journal.canonical import digest, encode
-from journal.entries import Change
+from journal.entries import Change, Entry
 from journal.errors import Denied, ObserverError, OutcomeUnknown, Refused
-from journal.intervals import Commitment
 from journal.paths import join, path_fault
-from journal.records import Asked, Gap, Outcome, Peer, Record, Request
-from journal.rules import Rules
+from journal.records import Asked, Connection, Gap, Outcome, Peer, Reads, Record, Request
+from journal.rules import Rules, rules_of
+from journal.storage.archive import pieces
 from journal.storage.contents import Incoming
 from journal.storage.durable import SyncFailed
+from journal.storage.journal import OpenInterval
 from journal.tree.tree import Tree
 
-_MAX_ASKED_CHARACTERS = 4096
+# What had no effect must not fill the journal. The request's digest still covers all of it.
+_MAX_ASKED, _MAX_ASKED_CHARACTERS = 16, 512
 
 
 @dataclass(slots=True, eq=False)
@@ -37,6 +39,8 @@ class Submission:
     rejection: Denied | None = None
     dropped: bool = False
     is_retry: bool = False
+    # A view has told the agent already that it succeeded.
+    promised: bool = False
     answer: Result | ObserverError | None = None
 
     def with_contents(self) -> list[tuple[Operation, Incoming | None]]:
@@ -44,28 +48,40 @@ class Submission:
         return [(op, next(contents, None) if isinstance(op, Write) else None) for op in self.operations]
 
 
+Item = Submission | Reads | Connection
+
+
 class Commit:
     """All the requests that were waiting, under one sync and one signature."""
 
-    def __init__(self, real: RealTree, rules_of: Callable[[Commitment], Rules]) -> None:
+    def __init__(self, real: RealTree) -> None:
         self._real = real
         self._journal = real.journal
-        self._rules_of = rules_of
+        self._rules: dict[str, Rules] = {}
         self._pending = Pending()
         self._staged: dict[int, int] = {}  # record -> the worker's ticket
         self._decided: list[tuple[Submission, Record]] = []
         self.left_unapplied = False
 
-    def run(self, submissions: Sequence[Submission]) -> None:
+    def run(self, items: Sequence[Item], also_look_at: Collection[str] = ()) -> None:
         journal, real = self._journal, self._real
+        submissions = [item for item in items if isinstance(item, Submission)]
         # Somebody's edit of an instant ago is recorded as theirs before anything is decided on top of it.
-        real.observe(real.worker.look(self._paths(submissions)))
-        for submission in submissions:
-            self._decide(submission)
+        real.observe(real.worker.look([*self._paths(submissions), *also_look_at]))
+        self._time = clock.now()
+        is_in_place = not submissions or real.worker.is_in_place()
+        for item in items:
+            if isinstance(item, Submission):
+                if not is_in_place:
+                    item.rejection = Denied("moved", "the workspace's folder was moved or replaced: seal this interval")
+                self._decide(item)
+            elif state := journal.intervals.get(item.interval):
+                journal.record(self._time, state.commitment.actor, item, journal.tree)
         # A crash up to here leaves frames without a commit, which recovery sets aside. The tree is as it was.
         journal.commit()
         # Records, new contents and the old ones they displace are durable. After a crash, recovery applies the rest.
-        conflicts = {seq: self._apply(seq, ticket) for seq, ticket in self._staged.items()}
+        outcomes = real.worker.apply(list(self._staged.values())) if self._staged else []
+        conflicts = {seq: self._conclude(seq, applied) for seq, applied in zip(self._staged, outcomes, strict=True)}
         if self.left_unapplied:
             real.observe(real.worker.rescan(complete=True), "unapplied")
         for submission, record in self._decided:
@@ -86,7 +102,7 @@ class Commit:
         if state is None:
             submission.answer = Refused(f"interval {submission.interval} is sealed")
             return
-        actor, time = state.commitment.actor, clock.now()
+        actor, time = state.commitment.actor, self._time
         request_digest = digest("request", encode((submission.operations, [c.sha256 for c in submission.contents])))
 
         def record(
@@ -106,13 +122,15 @@ class Commit:
                 changes,
                 () if changes else _asked(submission),
                 denial.reason if denial else "",
-                str(denial or ""),
+                str(denial or "")[: 2 * _MAX_ASKED_CHARACTERS],
                 first,
             )
             return journal.record(time, actor, request, tree or journal.tree)
 
         if submission.rejection:
             decided = record("dropped" if submission.dropped else "denied", submission.rejection)
+            if submission.promised:
+                self._withdraw(submission, decided, submission.rejection)
         elif first := submission.id and journal.first_request(submission.interval, actor, submission.id):
             if _request_in(first).digest == request_digest:
                 record("replayed", first=first.seq)
@@ -122,35 +140,74 @@ class Commit:
                 decided = record("denied", Denied("changed-retry", message))
         else:
             try:
-                rules = self._rules_of(state.commitment)
-                rules.check_time(time)
-                plan = Plan(journal.tree, rules, state.tally, state.commitment.prefix)
-                for operation, content in submission.with_contents():
-                    plan.add(operation, content)
-                ticket, changes = self._stage(plan, submission, time)
+                tree, ticket, changes = self._prepare(submission, state)
             except Denied as denial:
                 decided = record("denied", denial)
+                if submission.promised:
+                    self._withdraw(submission, decided, denial)
             else:
-                decided = record("accepted", changes=changes, tree=plan.tree)
+                decided = record("accepted", changes=changes, tree=tree)
                 self._staged[decided.seq] = ticket
         self._decided.append((submission, decided))
 
-    def _stage(self, plan: Plan, submission: Submission, time: str) -> tuple[int, tuple[Change, ...]]:
-        waiting = len(self._pending.changes)
-        if not all(content.kept for content in submission.contents):
-            raise Denied("quota", "the request was over the interval's quota when it arrived")
-        # Content comes before the record that names it.
-        contents: dict[str, bytes | Path] = {c.sha256: self._journal.keep(c) for c in submission.contents}
+    def _plan(self, submission: Submission, state: OpenInterval) -> Plan:
+        rules = self._rules.get(submission.interval) or rules_of(state.commitment)
+        self._rules[submission.interval] = rules
+        rules.check_time(self._time)
+        earlier = len(self._pending.changes)
+
+        def origin(path: str) -> str:
+            return Pending([*self._pending.changes[:earlier], *plan.changes]).origin(path)
+
+        def read(path: str, entry: Entry) -> bytes:
+            for content in submission.contents:
+                if content.sha256 == entry.sha256:
+                    if len(content.data) != content.size:
+                        raise Denied("protected", f"'{path}' is too large to be checked")
+                    return content.data
+            return b"".join(pieces(self._real.stored(origin(path), entry.sha256 or "")))
+
+        plan = Plan(self._journal.tree, rules, state.tally, state.commitment, read)
+        for operation, given in submission.with_contents():
+            content = given
+            if given and given.delta:
+                entry = plan.tree.entry(path := join(state.commitment.prefix, operation.path))
+                if entry is None or entry.sha256 != given.delta.base:
+                    content = self._real.rebase(origin(path), entry, given.delta)
+                    submission.contents[submission.contents.index(given)] = content
+            plan.add(operation, content)
+        return plan
+
+    def _prepare(self, submission: Submission, state: OpenInterval) -> tuple[Tree, int, tuple[Change, ...]]:
+        """The tree that it leads to, the worker's ticket and the changes."""
+        waiting, fresh = len(self._pending.changes), submission.contents
         try:
-            return self._real.stage(plan.changes, contents, time, self._pending)
+            plan = self._plan(submission, state)
+            if not all(content.kept for content in fresh):
+                raise Denied("quota", "the request was over the interval's quota when it arrived")
+            return plan.tree, *self._real.stage(
+                plan.changes, {c.sha256: c for c in fresh}, self._time, self._pending, promised=submission.promised
+            )
         except (OSError, Denied) as error:
-            self._pending = Pending(self._pending.changes[:waiting])
-            if isinstance(error, Denied | SyncFailed) or not self._journal.is_untouched():
+            if len(self._pending.changes) > waiting:
+                self._pending = Pending(self._pending.changes[:waiting])
+            # What the workspace's file system refuses is a denial. What the journal's refuses ends the commit.
+            if isinstance(error, Denied | SyncFailed) or not self._journal.is_sound():
                 raise
             raise Denied("system", f"the file system refused the change: {error.strerror}") from None
 
-    def _apply(self, seq: int, ticket: int) -> tuple[str, ...]:
-        applied = self._real.worker.apply(ticket)
+    def _withdraw(self, submission: Submission, denied: Record, denial: Denied) -> None:
+        """A view said yes, and somebody else's change has since made that impossible. The bytes are kept."""
+        if denial.reason == "missing" and not isinstance(submission.operations[0], Rename):
+            return
+        for content in submission.contents:
+            if not content.delta or self._journal.has_content(content.delta.base):
+                self._journal.keep(content)
+        prefix = self._journal.intervals[submission.interval].commitment.prefix
+        paths = tuple(join(prefix, operation.path) for operation in submission.operations)
+        self._real.gap(Gap("withdrawn", (), paths, str(denial), submission.interval, denied.seq))
+
+    def _conclude(self, seq: int, applied: Applied) -> tuple[str, ...]:
         if applied.asides:
             self._real.rescue(applied.asides, seq)
         if applied.failure:
@@ -186,5 +243,5 @@ def _asked(submission: Submission) -> tuple[Asked, ...]:
             operation.to[:_MAX_ASKED_CHARACTERS] if isinstance(operation, Rename) else "",
             content.sha256 if content and content.sha256 else None,
         )
-        for operation, content in submission.with_contents()
+        for operation, content in submission.with_contents()[:_MAX_ASKED]
     )

@@ -15,7 +15,7 @@ class Pending:
             self.add(change)
 
     def add(self, change: Change) -> None:
-        if is_folder(change.after):
+        if is_folder(change.after) and change.op != "touch":
             self._folders.add(change.destination)
         if change.op == "rename":
             self._renames_to.setdefault(change.to, []).append(len(self.changes))

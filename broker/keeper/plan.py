@@ -1,14 +1,29 @@
-"""Deciding: operations become changes to the tree, or the request is denied. Nothing here does I/O."""
+"""Deciding: operations become changes to the tree, or the request is denied."""
+
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from broker.protocol.operations import ABSENT, Chmod, Link, Mkdir, Operation, Remove, Rename, Write
+from broker import git_guard
+from broker.protocol.operations import (
+    ABSENT,
+    Chmod,
+    Link,
+    Mkdir,
+    Operation,
+    Remove,
+    Rename,
+    Special,
+    Touch,
+    Write,
+    paths_of,
+)
 from broker.seam import ASIDE_PREFIX
 from journal.entries import Change, Entry, is_folder
 from journal.errors import Denied
-from journal.intervals import Tally
+from journal.intervals import Commitment, Tally
 from journal.paths import ancestors, below, can_hold_names, join, path_fault, split, text_fault
-from journal.rules import Rules
+from journal.rules import Rules, check_mode
 from journal.storage.contents import Incoming
 from journal.tree.tree import Tree
 
@@ -18,18 +33,19 @@ _MAX_PATH_CHARACTERS = 4 << 20
 DEFAULT_FILE_MODE, DEFAULT_FOLDER_MODE = 0o644, 0o755
 
 
-def paths_of(operation: Operation) -> tuple[str, ...]:
-    return (operation.path, operation.to) if isinstance(operation, Rename) else (operation.path,)
-
-
 class Plan:
-    """`prefix` is where the request's workspace lies in the tree."""
+    """`read` gives the bytes of a version that is, or is about to be, at a path."""
 
-    def __init__(self, tree: Tree, rules: Rules, tally: Tally, prefix: str) -> None:
+    def __init__(
+        self, tree: Tree, rules: Rules, tally: Tally, commitment: Commitment, read: Callable[[str, Entry], bytes]
+    ) -> None:
+        self._workspace = commitment.authority.workspace
+        self._read = read
+        self._obeys_modes = commitment.broker_uid != 0
         self.tree = tree
         self.changes: list[Change] = []
         self._rules = rules
-        self._prefix = prefix
+        self._prefix = commitment.prefix
         self._changes_before = tally.changes
         self._written = tally.bytes_written
         self._characters = 0
@@ -52,6 +68,12 @@ class Plan:
                 self._link(path, operation.target)
             case Chmod():
                 self._chmod(path, operation.mode)
+            case Touch():
+                entry = self._existing(path)
+                self._record(Change("touch", path, entry, entry, mtime=operation.mtime))
+            case Special():
+                special = Entry(operation.type, check_mode(path, operation.mode, folder=False))
+                self._record(Change("special", path, self._replaceable(path), special))
 
     def _locate(self, path: str) -> str:
         located = join(self._prefix, path)
@@ -73,15 +95,32 @@ class Plan:
         for entry in (change.before, change.after):
             if entry and entry.type == "opaque":
                 raise self._deny("unobserved", change.path, "cannot be read by the broker, so it cannot be stored")
-        for path in change.paths if change.op != "chmod" else ():
+        if change.op != "touch" and self._rules.policy.guard_git:
+            if change.to:
+                self._guard(change.path, change.after, None, change.path)
+            self._guard(change.destination, change.before, change.after, change.path)
+        changes_a_folder = change.op not in ("chmod", "touch") and change.patched is None
+        for path in change.paths if changes_a_folder and self._obeys_modes else ():
             self._require_writable(split(path)[0])
         self.tree = self.tree.apply(change)
         self.changes.append(change)
         self._written += change.written
 
+    def _guard(self, path: str, before: Entry | None, after: Entry | None, source: str) -> None:
+        """`after` is new, or lies at `source` for now."""
+        local = below(self._prefix, path) or ""
+        if self._rules.policy.guard_git and not self._rules.lifted.match(local):
+            git_guard.check_change(
+                self._workspace,
+                local,
+                before,
+                after,
+                lambda entry: self._read(path if entry is before else source, entry),
+            )
+
     def _require_writable(self, folder: str) -> None:
         entry = self.tree.entry(folder) if folder else None
-        if entry and not entry.mode & 0o200:
+        if entry and not entry.mode & 0o200 and self._obeys_modes:
             raise self._deny("permission", folder, "is a read-only folder")
 
     def _check_folders(self, path: str, *, create: bool) -> None:
@@ -118,22 +157,15 @@ class Plan:
         if expected not in (None, actual):
             raise self._deny("expectation", path, f"was expected to be {expected}, but is {actual}")
 
-    def _check_mode(self, path: str, mode: int, *, folder: bool) -> int:
-        if mode & (0o4000 if folder else 0o7000):
-            raise self._deny("mode", path, f"cannot get mode {mode:o}: the broker sets no set-id bits")
-        needed = 0o500 if folder else 0o400
-        if mode & needed != needed:
-            raise self._deny("mode", path, f"cannot get mode {mode:o}: its owner must be able to read it")
-        return mode
-
     def _write(self, path: str, operation: Write, content: Incoming) -> None:
         before = self._replaceable(path)
         self._check_expected(path, before, operation.expect)
         mode = operation.mode
         if mode is None:
             mode = before.mode & 0o777 if before and before.type == "file" else DEFAULT_FILE_MODE
-        after = Entry("file", self._check_mode(path, mode, folder=False), content.size, content.sha256)
-        self._record(Change("write", path, before, after))
+        after = Entry("file", check_mode(path, mode, folder=False), content.size, content.sha256)
+        patched = content.delta.written if content.delta else None
+        self._record(Change("write", path, before, after, mtime=operation.mtime, patched=patched))
 
     def _remove(self, path: str, operation: Remove) -> None:
         before = self._existing(path)
@@ -154,12 +186,32 @@ class Plan:
             raise self._deny("exists", to, "exists already")
         if is_folder(moved):
             self._check_depth(to)
-            self._require_writable(path)
-            # Else a folder would carry its contents past a pattern, in either direction.
-            for inner, _ in self.tree.walk(path) if self._rules.policy.deny else ():
-                self._rules.check_path(inner)
-                self._rules.check_path(to + inner[len(path) :])
+            if split(path)[0] != split(to)[0]:
+                self._require_writable(path)
+            self._check_carried(path, to)
         self._record(Change("rename", path, before, moved, to))
+
+    def _check_carried(self, path: str, to: str) -> None:
+        """Else a folder would carry its contents past a pattern, in either direction."""
+        rules, policy = self._rules, self._rules.policy
+        local = below(self._prefix, path) or ""
+        if policy.guard_git and split(path)[1] == ".git" and not rules.lifted.match(local):
+            raise git_guard.denial(local, "cannot be moved, since its hooks would be unguarded meanwhile")
+        for old, entry in (
+            self.tree.walk(path) if policy.deny or policy.hide or policy.protect or policy.guard_git else ()
+        ):
+            new = to + old[len(path) :]
+            for place, before, after in ((old, entry, None), (new, None, entry)):
+                try:
+                    rules.check_path(place)
+                except Denied as denial:
+                    if denial.reason == "hidden":
+                        raise self._deny("hidden", path, "holds hidden paths, or would hide some") from None
+                    raise
+                rules.check_protected(place, before, after)
+                # A repository that moves as a whole stays as it was.
+                if not git_guard.in_git_folder(old[len(path) :]):
+                    self._guard(place, before, after, old)
 
     def _check_depth(self, folder: str) -> None:
         if not can_hold_names(folder):
@@ -167,7 +219,10 @@ class Plan:
 
     def _new_folder(self, path: str, mode: int) -> None:
         self._check_depth(path)
-        self._record(Change("mkdir", path, after=Entry("folder", self._check_mode(path, mode, folder=True))))
+        # As the kernel does, so that a shared folder's group is handed down.
+        parent = self.tree.entry(split(path)[0])
+        mode |= parent.mode & 0o2000 if parent else 0
+        self._record(Change("mkdir", path, after=Entry("folder", check_mode(path, mode, folder=True))))
 
     def _mkdir(self, path: str, mode: int | None) -> None:
         self._check_folders(path, create=True)
@@ -184,7 +239,7 @@ class Plan:
 
     def _chmod(self, path: str, mode: int) -> None:
         before = self._existing(path)
-        if before.type not in ("file", "folder"):
-            raise self._deny("mode", path, f"is of type {before.type}: only files and folders take a mode")
-        if self._check_mode(path, mode, folder=is_folder(before)) != before.mode:
+        if before.type in ("link", "device"):
+            raise self._deny("mode", path, f"is a {before.type}, whose mode cannot be changed")
+        if check_mode(path, mode, folder=is_folder(before)) != before.mode:
             self._record(Change("chmod", path, before, replace(before, mode=mode)))

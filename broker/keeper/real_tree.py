@@ -1,6 +1,7 @@
 """The keeper's dealings with the real tree: storing old bytes, staging, applying, and recording what it finds there."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import os
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -9,12 +10,13 @@ from msgspec.structs import replace
 from broker.keeper.pending import Pending
 from broker.seam import Aside, Content, Findings, Listing, Step, Worker
 from journal import clock
-from journal.bundle import PIECE_BYTES
 from journal.entries import Change, Entry, is_folder, op_between
 from journal.errors import Denied
-from journal.paths import join
+from journal.paths import join, split
 from journal.records import OUTSIDE, Baseline, Gap, GapReason
+from journal.storage.archive import Stored
 from journal.storage.contents import Incoming
+from journal.storage.deltas import Delta
 from journal.storage.journal import Journal
 from journal.tree.tree import Tree
 
@@ -32,37 +34,85 @@ class RealTree:
 
     def save(self, path: str) -> str:
         """Store the bytes of a file, durably by the next commit. Returns their digest."""
-        content = Incoming(self._spool)
+        return self._save_and_close(self.worker.read(path)).sha256
+
+    def _save_and_close(self, fd: int) -> Incoming:
         try:
-            with open(self.worker.read(path), "rb", buffering=0) as file:
-                while chunk := file.read(PIECE_BYTES):
-                    content.add(chunk)
-            content.finish()
+            content = Incoming.of(self._spool, fd)
+        finally:
+            os.close(fd)
+        try:
             self.journal.keep(content)
         finally:
             content.discard()
-        return content.sha256
+        return content
+
+    def stored(self, path: str, sha256: str, *changes: Delta) -> Stored:
+        """The version that is recorded for the real tree's `path`, with `changes` made to it."""
+        self._save_expected(path, sha256)
+        content = self.journal.content(sha256, *changes)
+        assert content is not None
+        return content
+
+    def rebase(self, path: str, entry: Entry | None, delta: Delta) -> Incoming:
+        """Somebody replaced the version that `delta` was made from. Its writes go to theirs, as in a plain folder."""
+        if entry and entry.sha256:
+            stored = self.stored(path, entry.sha256, delta.moved_onto(entry.size))
+        elif (stored := self.journal.content(delta.base, delta) or b"") == b"":
+            raise Denied("conflict", f"somebody removed '{path}' while it was being changed")
+        assert not isinstance(stored, bytes)
+        with stored:
+            return Incoming.of(self._spool, stored.fileno())
 
     def stage(
-        self, changes: Iterable[Change], contents: Mapping[str, bytes | Path], time: str, pending: Pending
+        self,
+        changes: Sequence[Change],
+        fresh: Mapping[str, Incoming],
+        time: str,
+        pending: Pending,
+        *,
+        promised: bool = False,
     ) -> tuple[int, tuple[Change, ...]]:
-        """Store what the changes will displace, and have the worker prepare them. Returns its ticket and them."""
-        steps = []
+        """Store what the changes write and displace, and have the worker prepare them. Returns its ticket and them."""
+        steps, later = [], False
         with ExitStack() as opened:
             for change in changes:
-                content: Content | None = None
-                if change.before and change.before.sha256 and change.op != "chmod":
-                    self._save_expected(pending.origin(change.destination), change.before.sha256)
+                before, after = change.before, change.after
+                # What its owner can no longer read could not be stored later.
+                keeps_bytes = change.op == "touch" or (change.op == "chmod" and after and after.mode & 0o400)
+                if before and before.sha256 and not keeps_bytes:
+                    self._save_expected(pending.origin(change.destination), before.sha256, before.size)
+                content = None
                 if change.op == "write":
-                    assert change.after and change.after.sha256
-                    stored = contents[change.after.sha256]
-                    content = stored if isinstance(stored, bytes) else opened.enter_context(stored.open("rb")).fileno()
-                steps.append(Step(self._with_inode(change, pending), pending.near(change.destination), content))
+                    assert after and after.sha256
+                    content = self._content(change, after.sha256, fresh.get(after.sha256), opened)
+                # Staging early turns a failure into a clean denial, which is no use once success has been promised.
+                # Deciding runs faster without system calls in between.
+                later = promised and len(changes) == 1 and not isinstance(content, int)
+                near = split(change.destination)[0] if later else pending.near(change.destination)
+                steps.append(Step(self._with_inode(change, pending), near, content))
                 pending.add(change)
-            return self.worker.stage(steps, clock.nanoseconds(time)), tuple(step.change for step in steps)
+            return self.worker.stage(steps, clock.nanoseconds(time), later=later), tuple(step.change for step in steps)
 
-    def _save_expected(self, path: str, sha256: str) -> None:
-        if not self.journal.has_content(sha256) and self.save(path) != sha256:
+    def _content(self, change: Change, sha256: str, fresh: Incoming | None, opened: ExitStack) -> Content:
+        if fresh:
+            self.journal.keep(fresh)
+            if (
+                fresh.delta
+                and change.patched is not None
+                and change.before
+                and change.before.sha256 == fresh.delta.base
+            ):
+                return fresh.delta
+            if len(fresh.data) == fresh.size:
+                return fresh.data
+        stored = self.journal.content(sha256)
+        if stored is None:
+            raise Denied("system", f"the content {sha256} is missing from the store")
+        return stored if isinstance(stored, bytes) else opened.enter_context(stored).fileno()
+
+    def _save_expected(self, path: str, sha256: str, size: int | None = None) -> None:
+        if not self.journal.has_content(sha256, size) and self.save(path) != sha256:
             self.worker.distrust(path)
             raise Denied("conflict", f"somebody changed '{path}' an instant ago: look at it and try again")
 
@@ -108,6 +158,10 @@ class RealTree:
         """Record what a scan found while intervals were open."""
         for blind in findings.blind:
             self.gap(Gap(blind.reason, paths=blind.paths, detail=blind.detail))
+        for path, fd in findings.orphans:
+            mode = os.fstat(fd).st_mode & 0o7777
+            content = self._save_and_close(fd)
+            self.record_conflict(path, Entry("file", mode, content.size, content.sha256))
         gaps = _Gaps(self)
         for listing in findings.listings:
             touched, refreshed = set(listing.touched), set(listing.refreshed)

@@ -15,9 +15,12 @@ from broker.seam import Sighting
 from journal import clock
 from journal.entries import Change, Entry, is_folder, op_between
 from journal.errors import Denied
-from journal.paths import below, join
-from journal.records import Request
+from journal.paths import below, join, split
+from journal.records import Gap, Request
 from journal.storage.durable import SyncFailed
+
+# The broker had applied all that it ever would this long after its last record.
+_APPLY_NS, _APPLY_NS_PER_CHANGE = 2_000_000_000, 1_000_000
 
 
 @cache
@@ -58,31 +61,49 @@ def replay(real: RealTree, applied: int) -> None:
     real.rescue(unknown)
 
     if changes:
-        session = _Replay(real, records[-1].time, recorded)
+        session = _Replay(real, records[-1].time, recorded, changes)
         session.redo(changes)
-        session.mend(_places(changes))
+        session.mend()
+        if restored := tuple(session.restored):
+            real.gap(Gap("crash", paths=restored[:1000], detail="recovery brought these paths up to the journal"))
 
 
 class _Replay:
-    def __init__(self, real: RealTree, last_time: str, recorded: set[Entry | None]) -> None:
+    def __init__(self, real: RealTree, last_time: str, recorded: set[Entry | None], changes: Sequence[Change]) -> None:
         self._real = real
         self._last_time = last_time
         self._last_ns = clock.nanoseconds(last_time)
+        self._crash_ns = self._last_ns + _APPLY_NS + _APPLY_NS_PER_CHANGE * len(changes)
         self._recorded = recorded
+        self._mtimes = {change.after: change.mtime for change in changes if change.mtime}
+        self._given_times = {int(change.mtime) for change in changes if change.mtime}
+        self._patched = {change.path for change in changes if change.patched is not None}
+        # Judged before anything is changed, since recovery moves the same clocks.
+        places = _places(changes)
+        self._theirs = {path for path in places if self._is_later_work(path)}
+        self._places = places - self._theirs
+        self.restored: dict[str, None] = {}
 
     def _sight(self, path: str) -> Sighting | None:
         try:
             return self._real.worker.sight(path)
         except PermissionError:
-            return Sighting(Entry("opaque"), 0, 0)
+            return Sighting(Entry("opaque"), 0, 0, 0)
 
-    def _is_later_work(self, found: Sighting | None) -> bool:
-        # The broker gives each file its record's time, so a later one is a person's.
-        return found is not None and found.entry.type == "file" and found.modified_ns > self._last_ns
+    def _is_later_work(self, path: str) -> bool:
+        """Whether a person has changed the path since the crash. For a missing one, its folder's time must tell."""
+        found, place = self._sight(path), path
+        # The broker gives each file a recorded time, unless the crash came in the middle of a patch.
+        is_stamped = found and found.entry.type == "file" and path not in self._patched
+        if found and is_stamped and found.modified_ns > self._last_ns and found.modified_ns not in self._given_times:
+            return True
+        while found is None and place:
+            found = self._sight(place := split(place)[0])
+        return found is not None and found.changed_ns > self._crash_ns
 
     def _holds(self, path: str, entry: Entry | None) -> bool:
         found = self._sight(path)
-        return (found.entry if found else None) == entry and not self._is_later_work(found)
+        return (found.entry if found else None) == entry
 
     def redo(self, changes: Sequence[Change]) -> None:
         """Go through the changes in order, doing each that finds what it expects.
@@ -92,6 +113,9 @@ class _Replay:
         """
         made: set[int] = set()
         for change in changes:
+            # `mend` writes a patched file's last version in one step.
+            if change.patched is not None or self._theirs.intersection(change.paths):
+                continue
             if not self._holds(change.destination, change.before):
                 continue
             if change.op == "rename":
@@ -104,43 +128,39 @@ class _Replay:
             if change.op == "mkdir" and (folder := self._sight(change.path)):
                 made.add(folder.inode)
 
-    def mend(self, places: set[str]) -> None:
+    def mend(self) -> None:
         """Make each place hold what the journal ends with: removals from the inside out, then the rest."""
-        tree = self._real.journal.tree
+        tree, places = self._real.journal.tree, self._places
         gone = sorted((path for path in places if tree.entry(path) is None), reverse=True)
         for path in (*gone, *sorted(places.difference(gone))):
             found, wanted = self._sight(path), tree.entry(path)
             held = found.entry if found else None
-            if held == wanted or self._is_later_work(found) or (held and held.type == "opaque"):
+            if held == wanted or (held and held.type == "opaque"):
                 continue
             op = op_between(held, wanted)
-            if op == "special" or (
-                op == "write" and wanted and not self._real.journal.has_content(wanted.sha256 or "")
-            ):
+            unstored = op == "write" and wanted and not self._real.journal.has_content(wanted.sha256 or "")
+            if unstored or (wanted and wanted.type in ("device", "opaque")):
                 continue
             if held and wanted and is_folder(held) != is_folder(wanted):
                 done = self._apply(Change("remove", path, held))
                 self._apply(Change(op_between(None, wanted), path, None, wanted))
             else:
-                done = self._apply(Change(op, path, held, wanted))
+                done = self._apply(Change(op, path, held, wanted, mtime=self._mtimes.get(wanted)))
             if done and held and op != "chmod" and held not in self._recorded:
                 self._real.record_conflict(path, held)
 
     def _apply(self, change: Change) -> bool:
-        real, contents = self._real, {}
-        if change.op == "write" and change.after and change.after.sha256:
-            if (content := real.journal.content(change.after.sha256)) is None:
-                return False
-            contents[change.after.sha256] = content
+        real = self._real
         try:
-            ticket, _ = real.stage([change], contents, self._last_time, Pending())
+            ticket, _ = real.stage([change], {}, self._last_time, Pending())
         except SyncFailed:
             raise
         except (OSError, Denied):
             return False
         real.journal.commit()
-        applied = real.worker.apply(ticket)
+        (applied,) = real.worker.apply([ticket])
         real.rescue(applied.asides)
+        self.restored.update(dict.fromkeys(() if applied.failure else change.paths))
         return not applied.failure
 
 

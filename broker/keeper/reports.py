@@ -13,7 +13,7 @@ from journal.entries import Change
 from journal.errors import Refused
 from journal.intervals import Commitment
 from journal.log.heads import LogProof
-from journal.records import OUTSIDE, Gap, Record, Request
+from journal.records import OUTSIDE, Connection, Gap, Reads, Record, Request
 from journal.storage.archive import Archive, commitment_in, decode_record, pieces, seal_in
 from journal.storage.frames import Kind
 from journal.storage.journal import Journal
@@ -44,10 +44,14 @@ def summarize(journal: Journal, interval: str) -> Summary:
         confinement=commitment.confinement,
         custody=commitment.custody,
         does_not_assert=commitment.limits_of_claim,
+        versions_read=tally.reads,
+        connections_made=tally.connections,
+        connections_refused=tally.refused_connections,
+        run=commitment.run,
     )
 
 
-def rows(archive: Archive, interval: str, end: int) -> Iterator[Row]:
+def rows(archive: Archive, interval: str, end: int, *, reads: bool = True) -> Iterator[Row]:
     """An interval's window, with paths as its own workspace sees them."""
 
     @cache
@@ -68,6 +72,16 @@ def rows(archive: Archive, interval: str, end: int) -> Iterator[Row]:
             found = _request_rows(record, event, agent, local)
         elif isinstance(event, Gap) and event.interval in (None, interval):
             found = _gap_rows(record, event, local)
+        elif isinstance(event, (Reads, Connection) if reads else Connection) and event.interval == interval:
+            base = Row(
+                record.seq, record.time, "read", "", "accepted", commitment_of(interval).authority.name, record.actor
+            )
+            if isinstance(event, Reads):
+                found = [replace(base, path=local(path), sha256=sha, peer=event.peer) for path, sha in event.files]
+            else:
+                place = f"[{event.host}]:{event.port}" if ":" in event.host else f"{event.host}:{event.port}"
+                outcome, address, detail = event.outcome, event.address or None, event.detail or None
+                found = [replace(base, op="connect", path=place, outcome=outcome, to=address, detail=detail)]
         else:
             continue
         yield from found
@@ -112,6 +126,8 @@ def _change_row(base: Row, change: Change, local: Callable[[str], str]) -> Row:
         mode=f"{after.mode:o}" if after and after.type != "link" else None,
         target=after.target if after and after.target else None,
         replaced=change.before.sha256 if change.before else None,
+        type=after.type if after else None,
+        was=change.before.type if change.before else None,
     )
 
 

@@ -1,20 +1,18 @@
 """One workspace's life: loading and recovering its journal, and opening and sealing intervals on it.
 
-Calls block and come one at a time.
+Calls block, and take turns.
 """
 
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from functools import lru_cache
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Literal
 
 import structlog
 
 from broker.keeper import recovery
-from broker.keeper.commit import Commit, Submission
+from broker.keeper.commit import Commit, Item, Submission
 from broker.keeper.home import Home
 from broker.keeper.real_tree import RealTree
 from broker.keeper.reports import summarize
@@ -24,14 +22,14 @@ from broker.seam import Findings, Worker
 from journal import clock
 from journal.authority import Authority, digests_of
 from journal.entries import is_folder
-from journal.errors import Damaged, ObserverError, OutcomeUnknown, Refused, WrongCall
+from journal.errors import Busy, Damaged, ObserverError, OutcomeUnknown, Refused, WrongCall
 from journal.intervals import MAX_EXAMPLES, Commitment, Confinement, Seal, prior_commitment_bytes
 from journal.log.heads import Leaf
 from journal.paths import below, join
 from journal.records import Gap, Peer
-from journal.rules import Rules, check_policy
+from journal.rules import check_policy
 from journal.storage import durable
-from journal.storage.archive import FRAMES, commitment_in
+from journal.storage.archive import FRAMES, Stored, commitment_in
 from journal.storage.contents import INLINE_BYTES
 from journal.storage.frames import Kind
 from journal.storage.journal import Journal
@@ -50,11 +48,9 @@ class Opening:
     ownership: Literal["personal", "guarded"]
     # For a run: inspects its sandbox, given the sockets and FIFOs in the workspace.
     inspect: Callable[[Sequence[str]], Confinement] | None = None
-
-
-@lru_cache(maxsize=256)
-def rules_of(commitment: Commitment) -> Rules:
-    return Rules(commitment.authority, commitment.prefix)
+    interval: str = field(default_factory=lambda: secrets.token_hex(16))
+    # For a run with several workspaces: all its intervals.
+    run: tuple[str, ...] = ()
 
 
 class Workspace:
@@ -62,6 +58,7 @@ class Workspace:
         self.path = path
         self.folder = home.folder_of(path)
         self.worker = worker
+        self.spool = home.spool
         self._home = home
         self._real: RealTree | None = None
         self._mark: recovery.AppliedMark | None = None
@@ -74,6 +71,11 @@ class Workspace:
 
     @contextmanager
     def _loaded(self) -> Iterator[RealTree]:
+        with self.worker.turn(), self._checked() as real:
+            yield real
+
+    @contextmanager
+    def _checked(self) -> Iterator[RealTree]:
         """After any unforeseen failure, memory may be ahead of the disk: the next call starts again from the disk."""
         if self._sync_failure:
             raise Damaged(f"{self._sync_failure}. Check the disk, then run `observer broker stop`")
@@ -216,6 +218,9 @@ class Workspace:
                     self.worker.attach()
                 except OSError as error:
                     raise Refused(f"the broker cannot open {self.path}: {error.strerror}") from None
+            elif not self.worker.is_in_place():
+                still_open = ", ".join(journal.intervals)
+                raise Busy(f"{self.path} was moved or replaced under the open interval {still_open}: seal that first")
             was_cold, findings = not self._in_step, self._rescan()
             if journal.intervals:
                 real.observe(findings)
@@ -265,7 +270,7 @@ class Workspace:
         )
         endpoints = [join(self.path, path) for path in findings.endpoints if below(prefix, path)]
         confinement = opening.inspect(endpoints) if opening.inspect else None
-        interval, nonce, root = secrets.token_hex(16), secrets.token_hex(32), journal.tree.root
+        interval, nonce, root = opening.interval, secrets.token_hex(32), journal.tree.root
         return Commitment(
             interval=interval,
             nonce=nonce,
@@ -273,23 +278,25 @@ class Workspace:
             chain=journal.chain.head,
             before_root=root,
             authority=authority,
-            actor=f"run:{interval}" if confinement else f"client:{opening.peer.uid}",
+            actor=f"run:{(*opening.run, interval)[0]}" if confinement else f"client:{opening.peer.uid}",
             opener=opening.peer,
             broker_uid=home.uid,
             ownership=opening.ownership,
             confinement=confinement,
             prefix=prefix,
+            run=opening.run,
             prior_signature=home.signer.sign_bytes(prior_commitment_bytes(authority, root, interval, nonce)).hex(),
         )
 
-    def commit(self, submissions: Sequence[Submission]) -> None:
-        """Gives each submission its answer."""
+    def commit(self, items: Sequence[Item], also_look_at: Collection[str] = ()) -> ObserverError | None:
+        """Gives each submission its answer. Returns what kept it from deciding any."""
+        submissions = [item for item in items if isinstance(item, Submission)]
         try:
             with self._loaded() as real:
                 if not real.journal.intervals:
                     raise Refused("the interval is sealed")
-                commit = Commit(real, rules_of)
-                commit.run(submissions)
+                commit = Commit(real)
+                commit.run(items, also_look_at)
                 if commit.left_unapplied or real.journal.tail_length >= SNAPSHOT_EVERY:
                     self._snapshot(real)
                 else:
@@ -297,15 +304,25 @@ class Workspace:
         except ObserverError as error:
             for submission in submissions:
                 submission.answer = error
+            return error
         finally:
             for submission in submissions:
                 for content in submission.contents:
                     content.discard()
+        return None
+
+    def spent(self, interval: str) -> tuple[int, int]:
+        with self._loaded() as real:
+            tally = real.journal.intervals[interval].tally
+            return tally.changes, tally.bytes_written
 
     def is_quick(self, submission: Submission) -> bool:
-        """Whether committing it means one small write over a small file, and no snapshot."""
+        """Whether committing it means one small write over a small file, with no snapshot and nothing else to scan."""
         commitment = self.open_intervals.get(submission.interval)
         if not self._real or not commitment or len(submission.operations) != 1 or not submission.contents:
+            return False
+        # A view's thread may have the turn.
+        if any(c.confinement and c.confinement.workspace == "view" for c in self.open_intervals.values()):
             return False
         journal = self._real.journal
         try:
@@ -313,7 +330,7 @@ class Workspace:
         except Damaged:
             return False
         largest = max(submission.contents[0].size, old.size if old else 0)
-        return largest <= INLINE_BYTES and journal.tail_length + 1 < SNAPSHOT_EVERY
+        return largest <= INLINE_BYTES and journal.tail_length + 1 < SNAPSHOT_EVERY and self.worker.is_quiet()
 
     def poll(self) -> None:
         """Record what the watch has reported."""
@@ -361,7 +378,7 @@ class Workspace:
             held = (interval for interval in intervals if journal.signed(Kind.COMMITMENT, interval))
             return [summarize(journal, interval) for interval in held], journal.end
 
-    def content(self, sha256: str) -> bytes | Path:
+    def content(self, sha256: str) -> Stored:
         with self._loaded() as real:
             content = real.journal.content(sha256)
         if content is None:

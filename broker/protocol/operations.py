@@ -1,11 +1,11 @@
 """What a client can ask to have done. Paths are relative to the workspace, spelled as `journal.paths` does."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
 from journal.canonical import Digest, Document
-from journal.entries import Mode
+from journal.entries import Mode, Nanoseconds
 
 ABSENT = "absent"
 Expectation = Annotated[str, Meta(pattern=r"\A([0-9a-f]{64}|absent)\Z")]
@@ -24,6 +24,7 @@ class Write(_Operation, frozen=True, tag="write"):
 
     mode: Mode | None = None
     expect: Expectation | None = None
+    mtime: Nanoseconds | None = None
 
 
 class Remove(_Operation, frozen=True, tag="remove"):
@@ -48,4 +49,17 @@ class Chmod(_Operation, frozen=True, tag="chmod"):
     mode: Mode
 
 
-Operation = Write | Remove | Rename | Mkdir | Link | Chmod
+class Touch(_Operation, frozen=True, tag="touch"):
+    mtime: Nanoseconds
+
+
+class Special(_Operation, frozen=True, tag="special"):
+    type: Literal["fifo", "socket"]
+    mode: Mode
+
+
+Operation = Write | Remove | Rename | Mkdir | Link | Chmod | Touch | Special
+
+
+def paths_of(operation: Operation) -> tuple[str, ...]:
+    return (operation.path, operation.to) if isinstance(operation, Rename) else (operation.path,)

@@ -1,8 +1,10 @@
 """What the broker answers. A reply is `{"ok": ...}` or `{"error": ...}`; clients pass over fields they do not know."""
 
+from collections.abc import Sequence
 from typing import Generic, Literal, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from journal import errors
 from journal.authority import Authority
@@ -21,6 +23,8 @@ class Welcome(Struct, frozen=True):
     version: int
     workspace: str | None = None
     interval: str | None = None
+    # The run's other workspaces, and their intervals.
+    shared: dict[str, str] = {}
 
 
 class Result(Struct, frozen=True):
@@ -53,10 +57,22 @@ class Summary(Struct, frozen=True):
     confinement: Confinement | None
     custody: str
     does_not_assert: tuple[str, ...]
+    versions_read: int = 0
+    connections_made: int = 0
+    connections_refused: int = 0
+    # Of a run with several workspaces: the ids of all its intervals, and the summaries of the others.
+    run: tuple[str, ...] = ()
+    shared: "tuple[Summary, ...]" = ()
+
+    def with_shared(self, others: "Sequence[Summary]") -> "Summary":
+        """A run is complete only if all of it is."""
+        is_whole = len(others) + 1 >= len(self.run) and all(other.status == "complete" for other in others)
+        status = "incomplete" if self.status == "complete" and not is_whole else self.status
+        return replace(self, status=status, shared=tuple(others))
 
 
 class Row(Struct, frozen=True, omit_defaults=True):
-    """One change, attempt or gap of an interval. `outcome` is a count's name, or `outside` or `gap`."""
+    """One change, attempt or gap of an interval. Its `op` can also be `read` or `connect`."""
 
     record: int
     time: str
@@ -75,6 +91,11 @@ class Row(Struct, frozen=True, omit_defaults=True):
     detail: str | None = None
     interval: str | None = None
     peer: Peer | None = None
+    # The types of the entry that the path holds afterwards, and of the one that it held.
+    type: str | None = None
+    was: str | None = None
+    # Set for a run's other workspaces.
+    workspace: str | None = None
 
 
 class BrokerStatus(Struct, frozen=True):
@@ -87,6 +108,13 @@ class BrokerStatus(Struct, frozen=True):
     log_size: int
     open_intervals: int
     connections: int
+
+
+class Progress(Struct):
+    """What the broker has hashed while it opens an interval."""
+
+    files: int = 0
+    bytes: int = 0
 
 
 class Done(Struct, frozen=True):
@@ -123,3 +151,4 @@ _PLAIN_ERRORS = {
 class Reply(Struct, Generic[T], frozen=True, omit_defaults=True):
     ok: T | None = None
     error: Failure | None = None
+    progress: Progress | None = None

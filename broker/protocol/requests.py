@@ -5,11 +5,13 @@ from typing import Annotated
 from msgspec import Meta
 
 from broker.protocol.operations import Operation
-from journal.authority import Declared, Launch, Name, Policy
+from journal.authority import Declared, Launch, Name, Patterns, Policy
 from journal.canonical import Count, Digest, Document
 
 VERSION = 1
 MAX_OPERATIONS = 1000
+MAX_SHARED = 16
+MAX_FORWARDED = 32
 
 RequestId = Annotated[str, Meta(max_length=128)]
 Workspace = Annotated[str, Meta(pattern=r"\A/", max_length=4095)]
@@ -21,14 +23,28 @@ class Hello(Document, frozen=True, tag="hello"):
     version: Count
 
 
+class Mount(Document, frozen=True, tag="mount"):
+    """A mounted FUSE descriptor travels along. Until the `open` that follows, it shows only the `mount_points`."""
+
+    workspace: Workspace
+    mount_points: Patterns = ()
+
+
+class Share(Document, frozen=True):
+    workspace: Workspace
+    policy: Policy
+
+
 class Open(Document, frozen=True, tag="open"):
-    """With `launch`, two descriptors travel along: a pidfd of the waiting sandbox, and the run's listening socket."""
+    """With `launch`, descriptors travel along: a pidfd of the waiting sandbox, the run's listening socket, the
+    proxy's if it has hosts, and one for each forwarded port."""
 
     workspace: Workspace
     name: Name = "client"
     policy: Policy = Policy()
     declaration: Declared | None = None
     launch: Launch | None = None
+    shared: Annotated[tuple[Share, ...], Meta(max_length=MAX_SHARED)] = ()
 
 
 class Submit(Document, frozen=True, tag="submit"):
@@ -53,6 +69,7 @@ class Log(Document, frozen=True, tag="log"):
 class Show(Document, frozen=True, tag="show"):
     workspace: Workspace
     interval: Selector = ""
+    reads: bool = True
 
 
 class Export(Document, frozen=True, tag="export"):
@@ -85,4 +102,4 @@ class Retire(Document, frozen=True, tag="retire"):
     workspace: Workspace
 
 
-Message = Hello | Open | Submit | Seal | Log | Show | Export | Cat | Pins | Status | Stop | Retire
+Message = Hello | Mount | Open | Submit | Seal | Log | Show | Export | Cat | Pins | Status | Stop | Retire

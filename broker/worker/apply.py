@@ -10,67 +10,108 @@ import stat
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from random import getrandbits
+from typing import NamedTuple
 
-from broker.seam import ASIDE_PREFIX, Applied, Aside, Content, Step
+from msgspec.structs import replace
+
+from broker.seam import ASIDE_PREFIX, Applied, Aside, Step
 from broker.worker import git_index
 from broker.worker.cache import Folder, Seen, stamp_of
+from broker.worker.closer import Closer
 from broker.worker.folders import (
     EXCHANGE,
     FOLDER_FLAGS,
     NOREPLACE,
+    READ_FLAGS,
+    OpenFolders,
     by_descriptor,
-    entered,
+    hash_file,
     open_file,
     read_entry,
     rename,
 )
+from broker.worker.orphans import Orphans
 from broker.worker.watch import Watch
 from journal.entries import Change, Entry, is_folder
 from journal.paths import split, unspell
+from journal.storage.deltas import Delta
 from journal.storage.durable import write_all
 
-# Keeps the broker's own events well below the kernel's default queue of 16,384.
-_STEPS_PER_COLLECT = 1000
 _COPY_BYTES = 1 << 30
+_NODE_TYPES = {"fifo": stat.S_IFIFO, "socket": stat.S_IFSOCK}
+
+# A new file's descriptor and inode, or the difference to make in place.
+_Staged = tuple[int, int] | Delta
+
+
+class Attached(NamedTuple):
+    """What all transactions on a workspace share."""
+
+    top: Folder
+    folders: OpenFolders
+    watch: Watch
+    # Inodes with several names, and the change time that the broker itself gave them.
+    relinked: dict[int, int]
+    orphans: Orphans
+    closer: Closer
 
 
 class Transaction:
     """The steps of one request."""
 
-    def __init__(self, top: Folder, top_fd: int, watch: Watch, relinked: dict[int, int], modified_ns: int) -> None:
-        self._top = top
-        self._top_fd = top_fd
-        self._watch = watch
-        self._relinked = relinked
+    def __init__(self, tree: Attached, modified_ns: int) -> None:
+        self._top, self._folders, self._watch, self._relinked, self._orphans, self._closer = tree
+        self._own, self._written = tree.watch.own, tree.watch.written
+        self._top_fd = self._folders[""]
         self._modified_ns = modified_ns
-        self._steps: list[tuple[Change, tuple[int, int]]] = []
+        self.unstaged: Sequence[Step] = ()
+        self._steps: list[tuple[Change, _Staged]] = []
         self._files: list[int] = []
         self._undo: list[Callable[[], None]] = []
         self._asides: list[tuple[Aside, Change]] = []
-        self._own: set[tuple[int, bytes]] = set()
+
+    @property
+    def paths(self) -> list[str]:
+        return [path for change, _ in self._steps for path in change.paths]
 
     def close(self) -> None:
         while self._files:
             os.close(self._files.pop())
 
-    def stage(self, steps: Sequence[Step]) -> None:
+    def stage(self) -> None:
+        steps, self.unstaged = self.unstaged, ()
         for step in steps:
-            change, file = step.change, (-1, -1)
-            with entered(self._top_fd, step.near) as near:
-                if step.content is not None:
-                    file = self._new_file(near, step.content, change, step.near == split(change.path)[0])
-                elif change.op != "chmod":
-                    _require_writable(near)
-                elif step.near == split(change.path)[0]:
-                    _require_owned(near, unspell(split(change.path)[1]))
-            if change.before and change.op != "chmod":
-                _require_writable(self._top_fd)
-            self._steps.append((change, file))
+            change, content = step.change, step.content
+            parent, name = split(change.destination)
+            staged: _Staged = content if isinstance(content, Delta) else (-1, -1)
+            # A folder that earlier steps have yet to make or to open up is not there to be asked.
+            settled = step.near == parent
+            near = self._folders[step.near]
+            if isinstance(content, bytes | int):
+                usable = settled or self._folders.is_writable(step.near)
+                staged = self._new_file(near if usable else self._top_fd, content, change, in_place=settled)
+            elif settled and change.op in ("chmod", "touch"):
+                _require_owned(near, unspell(name))
+            elif settled and content is None:
+                self._require_writable(parent)
+            self._steps.append((change, staged))
+            self._folders.forget(if_many=True)
+        # New and displaced files pass through the top folder.
+        if any(step.change.op not in ("mkdir", "chmod", "touch") for step in steps):
+            self._require_writable("")
 
-    def _new_file(self, near: int, content: Content, change: Change, in_place: bool) -> tuple[int, int]:
+    def _require_writable(self, folder: str) -> None:
+        if not self._folders.is_writable(folder):
+            raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+
+    def _time_of(self, change: Change) -> int:
+        return int(change.mtime) if change.mtime else self._modified_ns
+
+    def _new_file(self, near: int, content: bytes | int, change: Change, *, in_place: bool) -> tuple[int, int]:
         """A descriptor and its inode. The file has no name, so the tree shows nothing before the record is durable."""
         assert change.after
-        file = os.open(".", os.O_TMPFILE | os.O_WRONLY, 0o600, dir_fd=near)
+        file = os.open(".", os.O_TMPFILE | os.O_WRONLY, change.after.mode & 0o777, dir_fd=near)
         self._files.append(file)
         status = os.fstat(file)
         self._watch.staged.add(b"#%d" % status.st_ino)
@@ -86,38 +127,45 @@ class Transaction:
                 old = os.stat(unspell(split(change.path)[1]), dir_fd=near, follow_symlinks=False)
                 if (old.st_uid, old.st_gid) != (status.st_uid, status.st_gid):
                     os.fchown(file, old.st_uid, old.st_gid)
-        os.fchmod(file, change.after.mode)
-        os.utime(file, ns=(self._modified_ns, self._modified_ns))
+        if stat.S_IMODE(status.st_mode) != change.after.mode:
+            os.fchmod(file, change.after.mode)
+        os.utime(file, ns=(self._time_of(change),) * 2)
         return file, status.st_ino
 
     def apply(self) -> Applied:
         applied = Applied()
-        self._watch.collect()
-        for count, (change, file) in enumerate(self._steps, 1):
+        if self.unstaged:
+            path = self.unstaged[0].change.path
+            try:
+                self.stage()
+            except OSError as error:
+                return Applied(f"the change to '{path}' failed: {error.strerror}")
+        for change, file in self._steps:
             try:
                 self._step(change, file)
             except OSError as error:
                 applied.failure = f"the {change.op} of '{change.path}' failed: {error.strerror}"
                 break
-            if count % _STEPS_PER_COLLECT == 0:
-                self._watch.collect(self._own)
+            self._watch.keep_up()
         for undo in self._undo[::-1] if applied.failure else ():
             # What cannot be taken back is found by the rescan that follows a failure.
             with suppress(OSError):
+                self._folders.forget()
                 undo()
-        for count, (aside, change) in enumerate(self._asides, 1):
+        for aside, change in self._asides:
             if not self._drop_if_stored(aside, change):
                 applied.asides.append(aside)
-            if count % _STEPS_PER_COLLECT == 0:
-                self._watch.collect(self._own)
-        self._watch.collect(self._own)
+            self._watch.keep_up()
         return applied
 
-    def _step(self, change: Change, file: tuple[int, int]) -> None:
-        if change.op == "rename":
+    def _step(self, change: Change, file: _Staged) -> None:
+        self._folders.forget(if_many=True)
+        if isinstance(file, Delta):
+            self._patch(change, file)
+        elif change.op == "rename":
             self._rename(change)
-        elif change.op == "chmod":
-            self._chmod(change)
+        elif change.op in ("chmod", "touch"):
+            self._set_attribute(change)
         elif change.after is None:
             self._remove(change)
         elif change.op == "mkdir":
@@ -136,15 +184,16 @@ class Transaction:
         return folder, parent, name, raw
 
     def _new_aside(self, change: Change) -> str:
-        name = ASIDE_PREFIX + os.urandom(8).hex()
+        name = f"{ASIDE_PREFIX}{getrandbits(64):016x}"
         self._asides.append((Aside(name, change.destination), change))
         self._own.add((self._top.watch, name.encode()))
         return name
 
     def _move(self, source: str, target: str, flags: int) -> None:
         (_, source_parent, _, source_name), (_, target_parent, _, target_name) = map(self._touch, (source, target))
-        with entered(self._top_fd, source_parent) as source_fd, entered(self._top_fd, target_parent) as target_fd:
-            rename(source_fd, source_name, target_fd, target_name, flags)
+        source_fd = self._folders[source_parent]
+        target_fd = self._folders[target_parent]
+        rename(source_fd, source_name, target_fd, target_name, flags)
         self._undo.append(lambda: self._move(target, source, flags))
 
     def _refuse_folder(self, aside: str) -> None:
@@ -153,35 +202,53 @@ class Transaction:
 
     def _put(self, change: Change, file: int, inode: int) -> None:
         assert change.after
+        if file >= 0 and not change.before and self._create(change, file, inode):
+            return
         aside = self._new_aside(change)
         if change.after.type == "link":
             os.symlink(unspell(change.after.target), aside, dir_fd=self._top_fd)
+        elif change.after.type in _NODE_TYPES:
+            os.mknod(aside, _NODE_TYPES[change.after.type] | 0o600, dir_fd=self._top_fd)
+            os.chmod(aside, change.after.mode, dir_fd=self._top_fd)
         else:
             os.link(by_descriptor(file), aside, dst_dir_fd=self._top_fd, follow_symlinks=True)
         folder, parent, name, raw = self._touch(change.path)
-        with entered(self._top_fd, parent) as fd:
-            flags = EXCHANGE if change.before else NOREPLACE
-            try:
-                rename(self._top_fd, aside.encode(), fd, raw, flags)
-            except (FileExistsError, FileNotFoundError):
-                # Somebody made or removed the file an instant ago.
-                flags = NOREPLACE if change.before else EXCHANGE
-                rename(self._top_fd, aside.encode(), fd, raw, flags)
-            self._undo.append(partial(self._move, change.path, aside, flags))
-            if flags == EXCHANGE:
-                self._refuse_folder(aside)
-            else:
-                self._asides.pop()
-                self._undo.append(partial(self._asides.append, (Aside(aside, change.path), change)))
-            folder.children[name] = self._seen(fd, change.path, change.after, (inode, self._modified_ns))
+        fd = self._folders[parent]
+        flags = EXCHANGE if change.before else NOREPLACE
+        try:
+            rename(self._top_fd, aside.encode(), fd, raw, flags)
+        except (FileExistsError, FileNotFoundError):
+            # Somebody made or removed the file an instant ago.
+            flags = NOREPLACE if change.before else EXCHANGE
+            rename(self._top_fd, aside.encode(), fd, raw, flags)
+        self._undo.append(partial(self._move, change.path, aside, flags))
+        if flags == EXCHANGE:
+            self._refuse_folder(aside)
+        else:
+            self._asides.pop()
+            self._undo.append(partial(self._asides.append, (Aside(aside, change.path), change)))
+        folder.children[name] = self._seen(fd, change.path, change.after, (inode, self._time_of(change)))
+
+    def _create(self, change: Change, file: int, inode: int) -> bool:
+        """A link replaces nothing, so a new file needs no detour. False if somebody was quicker."""
+        assert change.after
+        folder, parent, name, raw = self._touch(change.path)
+        fd = self._folders[parent]
+        try:
+            os.link(by_descriptor(file), raw, dst_dir_fd=fd, follow_symlinks=True)
+        except FileExistsError:
+            return False
+        self._undo.append(lambda: self._move(change.path, self._new_aside(change), NOREPLACE))
+        folder.children[name] = self._seen(fd, change.path, change.after, (inode, self._time_of(change)))
+        return True
 
     def _remember(self, path: str, entry: Entry, earlier: Seen) -> None:
-        """Enter in the cache a file that was moved or given a new mode."""
+        """Enter in the cache a file that was moved."""
         folder, parent, name, _ = self._touch(path)
-        with entered(self._top_fd, parent) as fd:
-            folder.children[name] = self._seen(
-                fd, path, entry, (None if earlier.racy else earlier.stamp[0], earlier.stamp[2])
-            )
+        fd = self._folders[parent]
+        folder.children[name] = self._seen(
+            fd, path, entry, (None if earlier.racy else earlier.stamp[0], earlier.stamp[2])
+        )
 
     def _seen(self, folder: int, path: str, entry: Entry, expected: tuple[int | None, int]) -> Seen:
         """Trusted only with the `expected` inode and modification time: else somebody has had a hand in it."""
@@ -207,20 +274,20 @@ class Transaction:
 
     def _rmdir(self, path: str) -> None:
         folder, parent, name, raw = self._touch(path)
-        with entered(self._top_fd, parent) as fd:
-            os.rmdir(raw, dir_fd=fd)
+        fd = self._folders[parent]
+        os.rmdir(raw, dir_fd=fd)
+        self._folders.forget()
         folder.children.pop(name, None)
 
     def _mkdir(self, path: str, mode: int) -> None:
         folder, parent, name, raw = self._touch(path)
-        with entered(self._top_fd, parent) as parent_fd:
-            os.mkdir(raw, 0o700, dir_fd=parent_fd)
-            fd = os.open(raw, FOLDER_FLAGS, dir_fd=parent_fd)
+        parent_fd = self._folders[parent]
+        os.mkdir(raw, 0o700, dir_fd=parent_fd)
+        fd = os.open(raw, FOLDER_FLAGS, dir_fd=parent_fd)
         try:
-            os.fchmod(fd, mode)
-            status = os.fstat(fd)
-            made = folder.children[name] = Folder(folder, name, status.st_ino, mode)
+            made = folder.children[name] = Folder(folder, name, os.fstat(fd).st_ino, mode)
             self._watch.add(made, fd)
+            os.fchmod(fd, mode)
         finally:
             os.close(fd)
 
@@ -234,6 +301,8 @@ class Transaction:
             self._refuse_folder(aside)
         else:
             self._move(change.path, change.to, NOREPLACE)
+        if is_folder(change.after):
+            self._folders.forget()
         (source, _, source_name, _), (target, _, name, _) = map(self._touch, change.paths)
         moved = source.children.pop(source_name, None)
         if isinstance(moved, Folder):
@@ -242,56 +311,106 @@ class Transaction:
         elif moved:
             self._remember(change.to, change.after, moved)
 
-    def _chmod(self, change: Change) -> None:
+    def _set_attribute(self, change: Change) -> None:
+        """A chmod or a touch."""
         assert change.before and change.after
         folder, parent, name, raw = self._touch(change.path)
-        with entered(self._top_fd, parent) as parent_fd:
-            if is_folder(change.after):
-                fd = os.open(raw, FOLDER_FLAGS, dir_fd=parent_fd)
-            else:
-                fd, status = open_file(parent_fd, raw)
-            self._files.append(fd)
-            if not is_folder(change.after) and status.st_nlink > 1:
-                # Its other names, which may lie outside the workspace, keep their mode.
-                self._put(change, *self._new_file(parent_fd, fd, change, in_place=True))
-                return
-        os.fchmod(fd, change.after.mode)
-        self._undo.append(partial(os.fchmod, fd, change.before.mode))
         known = folder.children.get(name)
+        parent_fd = self._folders[parent]
+        self._files.append(fd := os.open(raw, os.O_PATH | os.O_NOFOLLOW, dir_fd=parent_fd))
+        status = os.fstat(fd)
+        if stat.S_ISLNK(status.st_mode) != (change.after.type == "link"):
+            raise OSError(errno.ELOOP, "somebody has put something else there")
+        modified_ns = self._time_of(change) if change.op == "touch" else status.st_mtime_ns
+        if stat.S_ISREG(status.st_mode) and status.st_nlink > 1:
+            # Its other names, which may lie outside the workspace, keep their mode and time.
+            self._put_copy(replace(change, mtime=str(modified_ns)), parent_fd, raw)
+            return
+        if change.op == "touch":
+            os.utime(raw, ns=(modified_ns, modified_ns), dir_fd=parent_fd, follow_symlinks=False)
+        else:
+            os.chmod(by_descriptor(fd), change.after.mode)
+            self._undo.append(partial(os.chmod, by_descriptor(fd), change.before.mode))
         if isinstance(known, Folder):
             known.mode = change.after.mode
         elif known:
-            self._remember(change.path, change.after, known)
+            trusted = not known.racy and known.stamp == stamp_of(status)
+            expected = (status.st_ino if trusted else None, modified_ns)
+            folder.children[name] = self._seen(parent_fd, change.path, change.after, expected)
+
+    def _put_copy(self, change: Change, parent: int, name: bytes, delta: Delta | None = None) -> None:
+        source, status = open_file(parent, name)
+        try:
+            file, inode = self._new_file(parent, source, change, in_place=True)
+        finally:
+            os.close(source)
+        if delta:
+            delta.apply(file, status.st_size)
+            os.utime(file, ns=(self._time_of(change),) * 2)
+        self._put(change, file, inode)
+
+    def _patch(self, change: Change, delta: Delta) -> None:
+        """Change a file in place, if it is the stored version and has no other name."""
+        assert change.before and change.after
+        folder, parent, name, raw = self._touch(change.path)
+        known = folder.children.get(name)
+        parent_fd = self._folders[parent]
+        status = os.stat(raw, dir_fd=parent_fd, follow_symlinks=False)
+        vouched = isinstance(known, Seen) and not known.racy and known.stamp == stamp_of(status)
+        is_own = os.geteuid() in (0, status.st_uid) and stat.S_ISREG(status.st_mode)
+        if status.st_nlink == 1 and is_own and status.st_mode & 0o600 != 0o600:
+            # The agent's descriptor is older than the mode.
+            self._files.append(held := os.open(raw, os.O_PATH | os.O_NOFOLLOW, dir_fd=parent_fd))
+            os.chmod(by_descriptor(held), stat.S_IMODE(status.st_mode) | 0o600)
+            self._undo.append(partial(os.chmod, by_descriptor(held), stat.S_IMODE(status.st_mode)))
+            status = os.fstat(held)
+        if not vouched and read_entry(parent_fd, raw, status).sha256 != change.before.sha256:
+            raise OSError(errno.ESTALE, "somebody changed it at the same moment")
+        if status.st_nlink > 1 or not is_own:
+            self._put_copy(change, parent_fd, raw, delta)
+            return
+        fd = os.open(raw, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent_fd)
+        try:
+            if stamp_of(os.fstat(fd)) != stamp_of(status):
+                raise OSError(errno.ESTALE, "somebody changed it at the same moment")
+            self._written.add((folder.watch, raw))
+            delta.apply(fd, status.st_size)
+            if change.after.mode != stat.S_IMODE(status.st_mode):
+                os.fchmod(fd, change.after.mode)
+            os.utime(fd, ns=(self._time_of(change),) * 2)
+        finally:
+            os.close(fd)
+        expected = (status.st_ino, self._time_of(change))
+        folder.children[name] = self._seen(parent_fd, change.path, change.after, expected)
 
     def _drop_if_stored(self, aside: Aside, change: Change) -> bool:
         """Remove what lies aside if it is the change's old or new version."""
-        name = aside.name.encode()
+        name, fd = aside.name.encode(), -1
         try:
             status = os.stat(name, dir_fd=self._top_fd, follow_symlinks=False)
-            found = read_entry(self._top_fd, name, status)
+            if not stat.S_ISREG(status.st_mode):
+                found = read_entry(self._top_fd, name, status)
+            else:
+                if not status.st_mode & stat.S_IRUSR and status.st_nlink == 1:
+                    os.chmod(name, stat.S_IRUSR, dir_fd=self._top_fd)
+                fd = os.open(name, READ_FLAGS, dir_fd=self._top_fd)
+                found = hash_file(fd, status)
             if is_folder(found) or found not in (change.before, change.after):
                 return False
-            self._unlink(name, status)
+            os.unlink(name, dir_fd=self._top_fd)
+            if fd >= 0 and status.st_nlink > 1:
+                # Losing a name moves the change time of a file's other names, and that is no outside touch.
+                self._relinked[status.st_ino] = os.fstat(fd).st_ctime_ns
+            elif fd >= 0:
+                self._orphans.consider(aside.path, fd)
         except FileNotFoundError:
             pass
         except OSError:
             return False
+        finally:
+            if fd >= 0:
+                self._closer.close_later(fd)
         return True
-
-    def _unlink(self, name: bytes, status: os.stat_result) -> None:
-        if status.st_nlink == 1:
-            os.unlink(name, dir_fd=self._top_fd)
-            return
-        # Losing a name moves the change time of a file's other names, and that is no outside touch.
-        self._files.append(fd := os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=self._top_fd))
-        os.unlink(name, dir_fd=self._top_fd)
-        self._relinked[status.st_ino] = os.fstat(fd).st_ctime_ns
-        os.close(self._files.pop())
-
-
-def _require_writable(folder: int) -> None:
-    if not os.access(".", os.W_OK | os.X_OK, dir_fd=folder):
-        raise OSError(errno.EACCES, os.strerror(errno.EACCES))
 
 
 def _require_owned(folder: int, name: bytes) -> None:

@@ -12,11 +12,14 @@ from journal.paths import spell, unspell
 
 NOREPLACE, EXCHANGE = 1, 2
 FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+# Without O_NONBLOCK, a FIFO that took the file's place would hang the broker.
+READ_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 OPAQUE = Entry("opaque")
 # A path stopped being what it was a moment ago.
 VANISHED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.ENXIO)
 
 _READ_BYTES = 1 << 20
+_MAX_OPEN_FOLDERS = 64
 _SPECIAL_TYPES: dict[int, EntryType] = {stat.S_IFIFO: "fifo", stat.S_IFSOCK: "socket"}
 _libc = ctypes.CDLL(None, use_errno=True)
 # The C library has no wrapper for it. The number is the same on every architecture but Alpha and MIPS.
@@ -42,6 +45,10 @@ def by_descriptor(fd: int) -> str:
     return f"/proc/self/fd/{fd}"
 
 
+def _open_folder(top: int, folder: str) -> int:
+    return _checked(_libc.syscall(_OPENAT2, top, unspell(folder), _HOW, _HOW_BYTES))
+
+
 class entered:
     """A descriptor of a folder below `top`, for the length of a block. The kernel refuses any link on the way."""
 
@@ -50,7 +57,7 @@ class entered:
     def __init__(self, top: int, folder: str) -> None:
         self._top = self._fd = top
         if folder:
-            self._fd = _checked(_libc.syscall(_OPENAT2, top, unspell(folder), _HOW, _HOW_BYTES))
+            self._fd = _open_folder(top, folder)
 
     def __enter__(self) -> int:
         return self._fd
@@ -61,8 +68,7 @@ class entered:
 
 
 def open_file(folder: int, name: bytes) -> tuple[int, os.stat_result]:
-    # Without O_NONBLOCK, a FIFO that took the file's place would hang the broker.
-    fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=folder)
+    fd = os.open(name, READ_FLAGS, dir_fd=folder)
     status = os.fstat(fd)
     if not stat.S_ISREG(status.st_mode):
         os.close(fd)
@@ -84,13 +90,46 @@ def read_entry(folder: int, name: bytes, status: os.stat_result) -> Entry:
     except PermissionError:
         return OPAQUE
     try:
-        hasher, size = hashlib.sha256(), 0
-        wanted = min(max(status.st_size + 1, 4096), _READ_BYTES)
-        while chunk := os.read(fd, wanted):
-            hasher.update(chunk)
-            size += len(chunk)
-            if len(chunk) < wanted and size == status.st_size:
-                break
+        return hash_file(fd, status)
     finally:
         os.close(fd)
-    return Entry("file", mode, size, hasher.hexdigest())
+
+
+def hash_file(fd: int, status: os.stat_result) -> Entry:
+    hasher, size = hashlib.sha256(), 0
+    wanted = min(max(status.st_size + 1, 4096), _READ_BYTES)
+    while chunk := os.read(fd, wanted):
+        hasher.update(chunk)
+        size += len(chunk)
+        if len(chunk) < wanted and size == status.st_size:
+            break
+    return Entry("file", stat.S_IMODE(status.st_mode), size, hasher.hexdigest())
+
+
+class OpenFolders:
+    """Descriptors that one step of a commit keeps while it lasts, since its changes come in runs within a folder."""
+
+    def __init__(self, top: int) -> None:
+        self._top = top
+        self._open = {"": top}
+        self._writable: set[str] = set()
+
+    def __getitem__(self, folder: str) -> int:
+        if (fd := self._open.get(folder)) is None:
+            fd = self._open[folder] = _open_folder(self._top, folder)
+        return fd
+
+    def is_writable(self, folder: str) -> bool:
+        if folder not in self._writable and os.access(".", os.W_OK | os.X_OK, dir_fd=self[folder]):
+            self._writable.add(folder)
+        return folder in self._writable
+
+    def forget(self, *, if_many: bool = False) -> None:
+        """Call it whenever a folder has moved or gone, and between steps."""
+        if len(self._open) > (_MAX_OPEN_FOLDERS if if_many else 1):
+            for fd in self._open.values():
+                if fd != self._top:
+                    os.close(fd)
+            self._open = {"": self._top}
+        if not if_many:
+            self._writable.clear()

@@ -1,18 +1,25 @@
 """The worker that runs in the broker's own process."""
 
 import os
-from collections.abc import Collection, Sequence
+import threading
+from collections.abc import Callable, Collection, Sequence
 from itertools import count
 
+from broker.protocol.replies import Progress
 from broker.seam import ASIDE_PREFIX, Applied, Aside, Blindness, Findings, Sighting, Step
 from broker.worker import cache
-from broker.worker.apply import Transaction
+from broker.worker.apply import Attached, Transaction
 from broker.worker.cache import Folder, Seen
-from broker.worker.folders import VANISHED, entered, open_file, read_entry
+from broker.worker.closer import Closer
+from broker.worker.folders import VANISHED, OpenFolders, entered, open_file, read_entry
+from broker.worker.orphans import Orphans
 from broker.worker.scan import Scan
 from broker.worker.watch import Watch
 from journal.paths import spell, split, unspell
 from journal.storage import durable
+
+# Takes the folders and names that changed, where None stands for all names, and whether the broker changed them.
+Listener = Callable[[list[tuple[str, str | None]], bool], None]
 
 
 class LocalWorker:
@@ -22,13 +29,22 @@ class LocalWorker:
         self._path = unspell(workspace)
         self._top = Folder(None, "")
         self._fd = -1
+        self._folders = OpenFolders(self._fd)
         self._watch = Watch()
-        # Inodes with several names, and the change time that the broker itself gave them.
         self._relinked: dict[int, int] = {}
+        self._orphans = Orphans()
+        self._closer = Closer()
         self._staged: dict[int, Transaction] = {}
         self._tickets = count()
         self._unsynced = False
         self._cache_changed = False
+        self._turn = threading.RLock()
+        # All that was hashed so far.
+        self.progress = Progress()
+        self.listeners: list[Listener] = []
+
+    def turn(self) -> threading.RLock:
+        return self._turn
 
     def prompt_descriptor(self) -> int:
         return self._watch.fd
@@ -41,10 +57,12 @@ class LocalWorker:
                 self._fd = os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=fd)
         finally:
             os.close(root)
+        self._folders = OpenFolders(self._fd)
 
     def detach(self) -> None:
         self.abandon()
         self._watch.clear()
+        self._orphans.clear()
         if self._fd >= 0:
             os.close(self._fd)
         self._fd = -1
@@ -52,29 +70,41 @@ class LocalWorker:
     def close(self) -> None:
         self.detach()
         self._watch.close()
+        self._closer.stop()
 
     def _scan(self) -> Scan:
-        return Scan(self._top, self._fd, self._watch, self._relinked)
+        return Scan(self._top, self._fd, self._watch, self._relinked, self.progress)
 
     def rescan(self, *, complete: bool) -> Findings:
+        return self._rescan(self._watch.take_prompts(), complete=complete)
+
+    def _rescan(self, prompted: list[str], *, complete: bool) -> Findings:
         scan = self._scan()
-        scan.only((), self._watch.take_prompts())
+        scan.only((), prompted)
         scan.everything(complete=complete)
         self._relinked.clear()
         findings = self._conclude(scan)
-        if not self._is_in_place():
+        findings.orphans = self._orphans.changed()
+        if not self.is_in_place():
             detail = "the workspace's folder was moved, removed or replaced"
             findings.blind.append(Blindness("unobserved", detail, (".",)))
         return findings
 
-    def _is_in_place(self) -> bool:
+    def is_in_place(self) -> bool:
         try:
             return os.path.samestat(os.stat(self._path), os.fstat(self._fd))
         except OSError:
             return False
 
+    def is_quiet(self) -> bool:
+        self._watch.collect()
+        return not self._watch.has_prompts
+
     def look(self, paths: Collection[str]) -> Findings:
+        self._folders.forget()
         prompted = self._watch.take_prompts()
+        if self._watch.has_overflowed:
+            return self._rescan(prompted, complete=False)
         doubtful = [path for path in paths if not self._is_as_cached(path)]
         if not doubtful and not prompted:
             return Findings(blind=self._watch.take_blindness())
@@ -87,6 +117,9 @@ class LocalWorker:
         parent, name = split(path)
         folder = self._top.descend(parent)
         seen = folder.children.get(name) if folder else None
+        if folder is None and parent:
+            # Its folder is about to be made, or is in the way.
+            return self._is_as_cached(parent)
         try:
             stamp = cache.stamp_of(os.stat(unspell(path), dir_fd=self._fd, follow_symlinks=False))
         except OSError as error:
@@ -97,21 +130,48 @@ class LocalWorker:
     def _conclude(self, scan: Scan) -> Findings:
         findings = scan.findings
         findings.blind = self._watch.take_blindness()
-        self._cache_changed |= bool(scan.files_read or findings.listings)
+        self._cache_changed |= bool(findings.listings)
+        for listener in self.listeners if findings.listings else ():
+            listener(
+                [
+                    (each.folder, name)
+                    for each in findings.listings
+                    for name in ([None] if each.complete else each.entries)
+                ],
+                False,
+            )
         return findings
 
-    def distrust(self, path: str) -> None:
+    def cached(self, path: str) -> Seen | Folder | None:
+        """What was last reported for a path."""
         parent, name = split(path)
         folder = self._top.descend(parent)
-        if folder and isinstance(seen := folder.children.get(name), Seen):
+        return folder.children.get(name) if folder and name else folder
+
+    def prompts(self) -> list[str]:
+        """What the next look will be about."""
+        return self._watch.prompts()
+
+    @property
+    def has_prompts(self) -> bool:
+        """Whether events were read, in passing, that no look has dealt with."""
+        return self._watch.has_prompts
+
+    def enter(self, folder: str) -> entered:
+        return entered(self._fd, folder)
+
+    def distrust(self, path: str) -> None:
+        if isinstance(seen := self.cached(path), Seen):
             seen.racy = True
 
     def sight(self, path: str) -> Sighting | None:
         parent, name = split(path)
         try:
             with entered(self._fd, parent) as fd:
-                status = os.stat(unspell(name), dir_fd=fd, follow_symlinks=False)
-                return Sighting(read_entry(fd, unspell(name), status), status.st_ino, status.st_mtime_ns)
+                status = os.stat(unspell(name or "."), dir_fd=fd, follow_symlinks=False)
+                return Sighting(
+                    read_entry(fd, unspell(name), status), status.st_ino, status.st_mtime_ns, status.st_ctime_ns
+                )
         except OSError as error:
             if error.errno in VANISHED:
                 return None
@@ -119,13 +179,17 @@ class LocalWorker:
 
     def read(self, path: str) -> int:
         parent, name = split(path)
-        with entered(self._fd, parent) as fd:
-            return open_file(fd, unspell(name))[0]
+        self._folders.forget(if_many=True)
+        return open_file(self._folders[parent], unspell(name))[0]
 
-    def stage(self, steps: Sequence[Step], modified_ns: int) -> int:
-        transaction = Transaction(self._top, self._fd, self._watch, self._relinked, modified_ns)
+    def stage(self, steps: Sequence[Step], modified_ns: int, *, later: bool = False) -> int:
+        transaction = Transaction(
+            Attached(self._top, self._folders, self._watch, self._relinked, self._orphans, self._closer), modified_ns
+        )
         try:
-            transaction.stage(steps)
+            transaction.unstaged = steps
+            if not later:
+                transaction.stage()
         except BaseException:
             transaction.close()
             raise
@@ -133,15 +197,24 @@ class LocalWorker:
         self._staged[ticket] = transaction
         return ticket
 
-    def apply(self, ticket: int) -> Applied:
-        transaction = self._staged.pop(ticket)
+    def apply(self, tickets: Sequence[int]) -> list[Applied]:
+        transactions = [self._staged.pop(ticket) for ticket in tickets]
         self._unsynced = self._cache_changed = True
+        self._watch.collect()
+        self._folders.forget()
         try:
-            return transaction.apply()
+            return [transaction.apply() for transaction in transactions]
         finally:
-            transaction.close()
+            self._folders.forget()
+            self._watch.end_own_changes()
+            self._closer.hand_over()
+            for transaction in transactions:
+                transaction.close()
+            for listener in self.listeners:
+                listener([split(path) for transaction in transactions for path in transaction.paths], True)
 
     def abandon(self) -> None:
+        self._folders.forget()
         while self._staged:
             self._staged.popitem()[1].close()
 
@@ -152,9 +225,11 @@ class LocalWorker:
         return [Aside(name, name) for name in names if name.startswith(ASIDE_PREFIX)]
 
     def discard(self, aside: Aside) -> None:
-        self._watch.collect()
-        os.unlink(unspell(aside.name), dir_fd=self._fd)
-        self._watch.collect({(self._top.watch, unspell(aside.name))})
+        self._watch.own.add((self._top.watch, unspell(aside.name)))
+        try:
+            os.unlink(unspell(aside.name), dir_fd=self._fd)
+        finally:
+            self._watch.end_own_changes()
 
     def sync(self) -> None:
         if self._unsynced and self._fd >= 0:

@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Iterable
 
+from broker.protocol.replies import Progress
 from broker.seam import Findings, Listing
 from broker.worker import git_index
 from broker.worker.cache import Folder, Seen, is_racy, stamp_of
@@ -24,7 +25,7 @@ class _Wanted(dict[str, "_Wanted"]):
 class Scan:
     """One pass. It brings the cache up to date, and `findings` says what differed."""
 
-    def __init__(self, top: Folder, top_fd: int, watch: Watch, relinked: dict[int, int]) -> None:
+    def __init__(self, top: Folder, top_fd: int, watch: Watch, relinked: dict[int, int], progress: Progress) -> None:
         self._top = top
         self._top_fd = top_fd
         self._device = os.fstat(top_fd).st_dev
@@ -32,7 +33,7 @@ class Scan:
         self._relinked = relinked
         self._complete = False
         self._findings = Findings()
-        self.files_read = 0
+        self._progress = progress
 
     @property
     def findings(self) -> Findings:
@@ -81,8 +82,11 @@ class Scan:
             else:
                 racy = is_racy(status)
                 entry = OPAQUE if stat.S_ISDIR(status.st_mode) else read_entry(fd, raw, status)
-                seen = Seen(entry, stamp, racy)
-                self.files_read += 1
+                # A file that the broker itself made unreadable is still what it was.
+                unread = entry is OPAQUE and isinstance(known, Seen) and known.stamp == stamp
+                seen = known if unread and isinstance(known, Seen) else Seen(entry, stamp, racy)
+                self._progress.files += 1
+                self._progress.bytes += entry.size
         except PermissionError:
             seen = Seen(OPAQUE, (0, 0, 0, 0, 0))
         except OSError as error:
@@ -105,7 +109,11 @@ class Scan:
         known = folder.children.get(name)
         if git_index.is_index(join(listing.folder, name)):
             seen.staged = git_index.staged_digest(fd, unspell(name))
-            if seen.staged and isinstance(known, Seen) and known.staged == seen.staged:
+            if (
+                seen.staged
+                and isinstance(known, Seen)
+                and (known.staged, known.entry.mode) == (seen.staged, seen.entry.mode)
+            ):
                 listing.refreshed.append(name)
         if isinstance(known, Seen) and known.entry == seen.entry and not prompted:
             inode, changed = seen.stamp[:2]
@@ -125,7 +133,8 @@ class Scan:
         listing.entries[name] = entry
         if old or not new:
             listing.touched.append(name)
-        if git_index.is_index_lock(join(listing.folder, name)):
+        is_plain = entry is None or (entry.type == "file" and not entry.mode & 0o7111)
+        if is_plain and not isinstance(old, Folder) and git_index.is_index_lock(join(listing.folder, name)):
             listing.refreshed.append(name)
 
     def _enter(
@@ -141,12 +150,20 @@ class Scan:
         path = join(listing.folder, name)
         if status.st_dev != self._device or not can_hold_names(path):
             return False
+        folder, mode = parent.children.get(name), stat.S_IMODE(status.st_mode)
+        if mode & 0o500 != 0o500 and not os.access(unspell(name), os.R_OK | os.X_OK, dir_fd=parent_fd):
+            # One that the broker itself closed keeps what was known of it.
+            if not isinstance(folder, Folder) or (folder.inode, folder.mode) != (status.st_ino, mode):
+                return False
+            if listing.complete:
+                listing.entries[name] = Entry("folder", mode)
+            self._findings.opaque.append(path)
+            return True
         try:
             fd = os.open(unspell(name), FOLDER_FLAGS, dir_fd=parent_fd)
         except PermissionError:
             return False
         try:
-            folder, mode = parent.children.get(name), stat.S_IMODE(status.st_mode)
             if not isinstance(folder, Folder) or folder.inode != status.st_ino:
                 folder = Folder(parent, name, status.st_ino, mode)
                 self._replace(parent, listing, name, folder)

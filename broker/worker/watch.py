@@ -7,7 +7,7 @@ the broker's own be told from those of others, and lets a seal know that it has 
 import errno
 import os
 import struct
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from ctypes import get_errno
 
 from watchdog.observers.inotify_c import InotifyConstants as In
@@ -23,6 +23,8 @@ _EVENT = struct.Struct("iIII")
 _READ_BYTES = 1 << 16
 # Somebody who never stops writing must not hold up a commit for ever. The rest is read next time.
 _MAX_READS = 256
+# The kernel's default queue holds 16,384 events.
+_STEPS_PER_COLLECT = 500
 
 
 class Watch:
@@ -39,6 +41,10 @@ class Watch:
         self._blind: dict[str, Blindness] = {}
         # Staged files have no name yet, and their events carry "#" and the inode instead.
         self.staged: set[bytes] = set()
+        # The watches and names that the broker is changing, and those of them that it writes to in place.
+        self.own: set[tuple[int, bytes]] = set()
+        self.written: set[tuple[int, bytes]] = set()
+        self._steps = 0
 
     def close(self) -> None:
         os.close(self.fd)
@@ -74,25 +80,49 @@ class Watch:
         self.take_prompts()
         self.take_blindness()
 
-    def collect(self, own: Container[tuple[int, bytes]] = ()) -> None:
-        """Read what is queued. `own` holds the watches and names that the broker has just changed."""
+    def keep_up(self) -> None:
+        """Call it after each step of the broker's own, so that their events never fill the kernel's queue."""
+        self._steps += 1
+        if self._steps >= _STEPS_PER_COLLECT:
+            self.collect()
+
+    def end_own_changes(self) -> None:
+        self.collect()
+        self.own.clear()
+        self.written.clear()
+
+    def collect(self) -> None:
+        """Read what is queued."""
+        own, written, self._steps = self.own, self.written, 0
         for watch, mask, name in self._events():
             if mask & In.IN_Q_OVERFLOW:
                 self._blind["events-lost"] = Blindness("events-lost", "the kernel's queue of file events overflowed")
             elif mask & In.IN_IGNORED:
                 self._folders.pop(watch, None)
             elif name and name not in self.staged:
-                # The broker never writes to a file that has a name.
-                foreign = mask & In.IN_MODIFY or (watch, name) not in own
+                foreign = (watch, name) not in (written if mask & In.IN_MODIFY else own)
                 if foreign and (folder := self._folders.get(watch)):
                     self._prompts[folder, spell(name)] = None
 
-    def take_prompts(self) -> list[str]:
-        """The paths to look at. Nothing may be staged at this point."""
+    def prompts(self) -> list[str]:
+        """The paths to look at."""
         self.collect()
+        return [join(path, name) for folder, name in self._prompts if (path := folder.path) is not None]
+
+    def take_prompts(self) -> list[str]:
+        """Nothing may be staged at this point."""
+        prompts = self.prompts()
         self.staged.clear()
-        prompts, self._prompts = self._prompts, {}
-        return [join(path, name) for folder, name in prompts if (path := folder.path) is not None]
+        self._prompts = {}
+        return prompts
+
+    @property
+    def has_prompts(self) -> bool:
+        return bool(self._prompts or self._blind)
+
+    @property
+    def has_overflowed(self) -> bool:
+        return "events-lost" in self._blind
 
     def take_blindness(self) -> list[Blindness]:
         blind, self._blind = self._blind, {}

@@ -1,0 +1,53 @@
+"""The keeper's end of a view: what the view reports takes the same path as a request on a socket."""
+
+from collections.abc import Collection, Sequence
+
+from broker.keeper.commit import Item, Submission
+from broker.keeper.workspace import Workspace
+from broker.seam import Denial, Intent, Opened
+from journal.errors import Denied, ObserverError
+from journal.intervals import Commitment
+from journal.paths import join
+from journal.records import Reads
+from journal.storage.contents import Incoming
+
+
+class IntervalRecorder:
+    """See `broker.seam.Recorder`. What keeps the keeper from deciding at all is raised, and ends the view."""
+
+    def __init__(self, workspace: Workspace, commitment: Commitment) -> None:
+        self._workspace = workspace
+        self._interval = commitment.interval
+        self._prefix = commitment.prefix
+
+    def submit(self, items: Sequence[Intent | Opened]) -> list[Denial | None]:
+        prepared = [self._prepare(item) for item in items]
+        if error := self._workspace.commit(prepared):
+            raise error
+        return [_denial_in(item.answer) if isinstance(item, Submission) else None for item in prepared]
+
+    def _prepare(self, item: Intent | Opened) -> Item:
+        if isinstance(item, Opened):
+            return Reads(self._interval, item.peer, tuple((join(self._prefix, path), sha) for path, sha in item.files))
+        submission = Submission(self._interval, item.peer, operations=item.operations, promised=item.promised)
+        if item.denial:
+            submission.rejection = Denied(item.denial.reason, item.denial.message)
+        try:
+            for content in item.contents:
+                submission.contents.append(Incoming.of(self._workspace.spool, content, item.sha256))
+        except OSError as error:
+            submission.rejection = Denied("system", f"the broker cannot store the content: {error.strerror}")
+        return submission
+
+    def look(self, paths: Collection[str]) -> None:
+        if error := self._workspace.commit((), [join(self._prefix, path) for path in paths]):
+            raise error
+
+    def spent(self) -> tuple[int, int]:
+        return self._workspace.spent(self._interval)
+
+
+def _denial_in(answer: object) -> Denial | None:
+    if isinstance(answer, ObserverError):
+        return Denial(answer.reason if isinstance(answer, Denied) else "system", str(answer))
+    return None

@@ -1,0 +1,340 @@
+"""Files in the view: opening, reading and writing them, and where one version ends and the next begins.
+
+A version is finished when a writer's last descriptor is closed, when anybody opens or syncs the file, when it is
+renamed, linked or removed, before bytes are overwritten that another descriptor could have read, and after a pause.
+"""
+
+import errno
+import hashlib
+import os
+import stat
+import time
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+from broker.protocol.operations import ABSENT, Operation, Write
+from broker.seam import Content
+from broker.view import wire
+from broker.view.drafts import Draft
+from broker.view.locks import Locks
+from broker.view.nodes import Node, Nodes, fault
+from broker.view.outbox import Outbox
+from broker.worker.cache import Seen, stamp_of
+from broker.worker.folders import open_file
+from broker.worker.local import LocalWorker
+from journal.paths import join, split, unspell
+from journal.records import Peer
+from journal.storage.deltas import Delta
+
+PAUSE_SECONDS = 1.0
+# Copying a large file again for each line that is appended would cost its whole size each time.
+_KEPT_DRAFTS, _KEPT_DRAFT_BYTES = 8, 64 << 10
+_PAGE = 4096
+_OBEYS_MODES = os.geteuid() != 0
+_PLAUSIBLE_BYTES = 1 << 30
+
+
+class Handle:
+    __slots__ = ("flags", "guarded", "is_direct", "last_thread", "node", "number", "peer")
+
+    def __init__(self, number: int, node: Node, peer: Peer, flags: int, guarded: bool) -> None:
+        self.number, self.node, self.peer, self.flags, self.guarded = number, node, peer, flags, guarded
+        self.last_thread = -1
+        # Past the kernel's page cache. For a new file that is only written, that saves a copy and some requests.
+        self.is_direct = guarded or flags & (os.O_ACCMODE | os.O_EXCL) == os.O_WRONLY | os.O_EXCL
+
+
+def _is_shut_in(node: Node) -> bool:
+    return any(not folder.mode & stat.S_IXUSR or _is_shut_in(folder) for folder, _ in node.names)
+
+
+class Files:
+    def __init__(self, nodes: Nodes, outbox: Outbox, worker: LocalWorker, spool: Path) -> None:
+        self._nodes, self._outbox, self._worker, self._spool = nodes, outbox, worker, spool
+        self._numbers = count(1)
+        self.handles: dict[int, Handle] = {}
+        self.locks = Locks(self._open_for_claim)
+        self.unfinished: dict[Node, None] = {}
+        self._drafted: dict[Node, None] = {}
+        # Whether `settle` has drafts to let go of.
+        self.has_leftovers = False
+
+    def open(self, node: Node, peer: Peer, flags: int) -> tuple[int, int]:
+        """Returns the handle's number and the flags for the kernel."""
+        self.finish(node)
+        access, guarded = flags & os.O_ACCMODE, False
+        if access != os.O_RDONLY or flags & os.O_TRUNC:
+            for path in self._nodes.paths(node):
+                self._outbox.check(peer, Write(path), writes=True)
+                guarded |= self._outbox.is_guarded(path)
+        if flags & os.O_TRUNC:
+            self._check_quota(node, peer, 0)
+            self._draft(node, empty=True).resize(0)
+            self._changed(node, peer)
+        else:
+            if not node.draft or not node.handles:
+                self._make_current(node)
+            if access != os.O_WRONLY:
+                self._note_read(node, peer)
+        return self._new_handle(node, peer, flags, guarded)
+
+    def create(self, folder: Node, name: str, peer: Peer, flags: int, mode: int) -> tuple[Node, int, int]:
+        path = join(self._nodes.path(folder), name)
+        self._outbox.check(peer, Write(path, mode), writes=True)
+        node = self._nodes.new(stat.S_IFREG, mode)
+        node.names.append((folder, name))
+        try:
+            self._check_quota(node, peer, 0)
+            draft = self._draft(node, empty=True)
+            if flags & os.O_EXCL and name.endswith(".lock"):
+                # It must exclude the host and other runs too, so it has to be there before the reply.
+                content, node.sha256 = draft.finish_version(None)
+                self._outbox.send(peer, [Write(path, mode, ABSENT, str(node.mtime))], [content], wait=True)
+            else:
+                self._changed(node, peer)
+        except OSError:
+            node.names.clear()
+            self._nodes.forget(node, 0)
+            raise
+        node.names.clear()
+        self._nodes.attach(folder, name, node)
+        return node, *self._new_handle(node, peer, flags, self._outbox.is_guarded(path))
+
+    def _new_handle(self, node: Node, peer: Peer, flags: int, guarded: bool) -> tuple[int, int]:
+        number, access = next(self._numbers), flags & os.O_ACCMODE
+        handle = self.handles[number] = Handle(number, node, peer, flags, guarded)
+        node.handles += 1
+        node.writers += access != os.O_RDONLY
+        options = wire.FOPEN_DIRECT_IO if handle.is_direct else 0 if node.stale_pages else wire.FOPEN_KEEP_CACHE
+        node.stale_pages &= handle.is_direct
+        # A flush costs a round trip, and only releases locks. Handles like these rarely hold any, and lose them later.
+        if access == os.O_RDONLY or (access == os.O_WRONLY and flags & (os.O_TRUNC | os.O_EXCL | os.O_APPEND)):
+            options |= wire.FOPEN_NOFLUSH
+        return number, options
+
+    def _make_current(self, node: Node) -> None:
+        """See to it that the node has its bytes at hand, and that they are what the real tree holds now."""
+        if not node.names and (node.draft or node.backing >= 0):
+            return
+        if node.draft and self._outbox.due is not None:
+            return
+        if self._try_backing(node):
+            return
+        # Either the run's own changes are still on their way, or somebody else has changed the file.
+        self._outbox.flush()
+        path = self._nodes.path(node)
+        with self._worker.turn():
+            self._outbox.recorder.look([path])
+            self._nodes.refresh(*split(path))
+            # The kernel then looks the name up again.
+            if not node.names:
+                raise fault(errno.ESTALE)
+            self._try_backing(node, insist=True)
+
+    def _try_backing(self, node: Node, *, insist: bool = False) -> bool:
+        """With `insist`, a file that never stops changing is taken as it is."""
+        if not node.names:
+            raise fault(errno.ESTALE)
+        real = self._nodes.real(self._nodes.path(node))
+        parent, name = split(real)
+        try:
+            with self._worker.enter(parent) as folder:
+                fd, status = open_file(folder, unspell(name))
+        except OSError:
+            if insist:
+                raise
+            return False
+        seen = self._worker.cached(real)
+        if not insist and not (
+            isinstance(seen, Seen) and (seen.stamp, seen.entry.sha256) == (stamp_of(status), node.sha256)
+        ):
+            os.close(fd)
+            return False
+        if node.backing >= 0:
+            os.close(node.backing)
+        node.backing = fd
+        return True
+
+    def _note_read(self, node: Node, peer: Peer) -> None:
+        if node.sha256 and node.read_sha256 != node.sha256 and not node.writer:
+            node.read_sha256 = node.sha256
+            for path in self._nodes.paths(node)[:1]:
+                self._outbox.note_read(peer, path, node.sha256)
+
+    def hold_bytes(self, node: Node) -> None:
+        if not node.draft and node.backing < 0:
+            self._make_current(node)
+
+    def read(self, handle: Handle, offset: int, size: int) -> bytes:
+        node = handle.node
+        self.hold_bytes(node)
+        if node.draft:
+            return node.draft.read(offset, size)
+        self._note_read(node, handle.peer)
+        return os.pread(node.backing, size, offset)
+
+    def _draft(self, node: Node, *, empty: bool = False) -> Draft:
+        if not node.draft:
+            if not empty:
+                self.hold_bytes(node)
+            node.draft = Draft(self._spool, -1 if empty else node.backing)
+        self._drafted.pop(node, None)
+        self._drafted[node] = None
+        self.has_leftovers = True
+        return node.draft
+
+    def _changed(self, node: Node, peer: Peer) -> None:
+        assert node.draft
+        node.size, node.writer, node.written_at = node.draft.size, peer, time.monotonic()
+        node.mtime = node.ctime = time.time_ns()
+        node.mode &= 0o1777
+        self.unfinished[node] = None
+
+    def _check_quota(self, node: Node, peer: Peer, size: int, more: int = 0) -> None:
+        if self._outbox.limits_size and node.names:
+            drafts = [other.draft for other in self.unfinished if other.draft and other.names]
+            unsaved = sum(draft.unsaved for draft in drafts) + more
+            changes = len(drafts) + (node not in self.unfinished)
+            self._outbox.check_quota(peer, Write(self._nodes.path(node)), size, changes, unsaved)
+        if size > _PLAUSIBLE_BYTES and size - node.size > _PLAUSIBLE_BYTES:
+            # A hole costs the agent nothing, but the broker would have to hash and store it.
+            free = os.statvfs(self._spool)
+            if size > free.f_bavail * free.f_frsize:
+                raise fault(errno.EFBIG)
+
+    def write(self, handle: Handle, offset: int, data: bytes, *, appending: bool) -> None:
+        node, peer = handle.node, handle.peer
+        draft = node.draft if node.draft and node.writer else self._draft(node)
+        # The kernel's idea of the end is out of date if somebody else has appended.
+        offset = draft.size if appending else offset
+        end = offset + len(data)
+        if self._outbox.limits_size or end > _PLAUSIBLE_BYTES:
+            self._check_quota(node, peer, max(draft.size, end), len(data))
+        if node.handles > 1 and draft.overlaps_unsaved(offset, end):
+            self.finish(node)
+        draft.write(offset, data, appending=appending)
+        self._changed(node, peer)
+        node.stale_pages |= handle.is_direct
+        # A size of whole pages may be a large file's first part.
+        if handle.guarded and draft.size % _PAGE:
+            self.finish(node, may_fail=True)
+
+    def resize(self, node: Node, peer: Peer, size: int) -> None:
+        paths = self._nodes.paths(node)
+        for path in paths:
+            self._outbox.check(peer, Write(path), writes=True)
+        self._check_quota(node, peer, size)
+        # Else truncating would wipe out bytes that no version holds.
+        if size < node.size and node.writer:
+            self.finish(node)
+        self._draft(node, empty=not size).resize(size)
+        self._changed(node, peer)
+        if not node.writers or any(map(self._outbox.is_guarded, paths)):
+            self.finish(node, may_fail=True)
+
+    def finish(self, node: Node, *, may_fail: bool = False, at_the_end: bool = False) -> None:
+        """End the version that is being written. With `may_fail`, the caller can still be told of a denial."""
+        peer, draft = node.writer, node.draft
+        # The broker cannot enter a closed folder either, so that version waits until it is opened again.
+        if not peer or not draft or (_OBEYS_MODES and not at_the_end and _is_shut_in(node)):
+            return
+        node.writer = None
+        del self.unfinished[node]
+        paths = self._nodes.paths(node)
+        if not paths:
+            return
+        guarded = any(map(self._outbox.is_guarded, paths))
+        # A claim is on the real inode, and a read-only folder takes no new one.
+        in_place = node in self.locks.locked or any(not folder.mode & stat.S_IWUSR for folder, _ in node.names)
+        content, node.sha256 = draft.finish_version(None if guarded else node.sha256, in_place=in_place)
+        try:
+            self.send_content(node, peer, paths, content, wait=guarded, promised=not may_fail and not guarded)
+        except OSError:
+            # The keeper said no, so the view goes back to what is recorded.
+            node.sha256 = ""
+            self.settle()
+            if may_fail:
+                raise
+        if not isinstance(content, Delta):
+            self.locks.follow_replacement(node)
+
+    def send_content(
+        self, node: Node, peer: Peer, paths: list[str], content: Content, *, wait: bool, promised: bool = False
+    ) -> None:
+        writes: list[Operation] = [Write(path, node.mode & 0o1777, mtime=str(node.mtime)) for path in paths]
+        self._outbox.send(peer, writes, [content] * len(paths), wait=wait, promised=promised, sha256=node.sha256)
+        if node.sha256 is None and isinstance(seen := self._worker.cached(self._nodes.real(paths[0])), Seen):
+            node.sha256 = seen.entry.sha256
+
+    def sync(self, node: Node) -> None:
+        lost = self._outbox.lost
+        self.finish(node)
+        self.settle()
+        if self._outbox.lost != lost:
+            raise fault(errno.EIO)
+
+    def whole(self, node: Node) -> Content:
+        self.finish(node)
+        content = self._draft(node).whole()
+        # The copy may have caught somebody else's write, so the node's digest does not vouch for it.
+        node.sha256 = hashlib.sha256(content).hexdigest() if isinstance(content, bytes) else node.sha256
+        return content
+
+    def release(self, handle: Handle) -> None:
+        node = handle.node
+        del self.handles[handle.number]
+        node.handles -= 1
+        was_writer = handle.flags & os.O_ACCMODE != os.O_RDONLY
+        node.writers -= was_writer
+        if was_writer or not node.handles:
+            self.finish(node)
+        if node in self.locks.locked:
+            self.locks.handle_closed(node, handle.number)
+            if not node.handles:
+                self._outbox.flush()
+                self.locks.give_up(node)
+        self.has_leftovers |= bool(node.draft)
+        if not node.handles and (not node.draft or not node.names):
+            node.drop_bytes()
+
+    def _open_for_claim(self, node: Node) -> int:
+        self.finish(node)
+        self._outbox.flush()
+        for path in self._nodes.paths(node)[:1]:
+            self._make_current(node)
+            parent, name = split(self._nodes.real(path))
+            for access in (os.O_RDWR, os.O_RDONLY):
+                with suppress(OSError), self._worker.enter(parent) as folder:
+                    return os.open(unspell(name), access | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        return -1
+
+    def finish_paused(self, before: float) -> None:
+        for node in [node for node in self.unfinished if node.written_at <= before]:
+            self.finish(node)
+
+    def finish_all(self) -> None:
+        for node in list(self.unfinished):
+            self.finish(node, at_the_end=True)
+
+    def settle(self) -> None:
+        """Commit what is waiting, take back what the keeper refused, and let go of drafts that are no longer needed."""
+        self._outbox.flush()
+        doubts, self._outbox.doubts = self._outbox.doubts, []
+        if doubts:
+            with self._worker.turn():
+                for path in dict.fromkeys(doubts):
+                    self._nodes.refresh(*split(path))
+        self.has_leftovers = False
+        idle = [node for node in self._drafted if not node.handles and not node.writer]
+        kept = [node for node in idle if node.names and node.draft and node.size > _KEPT_DRAFT_BYTES][-_KEPT_DRAFTS:]
+        for node in idle:
+            if node not in kept:
+                del self._drafted[node]
+                node.drop_bytes()
+
+    def close(self) -> None:
+        for node in list(self.locks.locked):
+            self.locks.give_up(node)
+        for node in {*self._drafted, *(handle.node for handle in self.handles.values())}:
+            node.drop_bytes()

@@ -1,0 +1,61 @@
+"""The FUSE device: replies, and telling the kernel to drop what it has cached."""
+
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from queue import SimpleQueue
+
+from broker.view import wire
+from journal.paths import unspell
+
+
+class Kernel:
+    """Dropping a name or pages waits for locks that a pending request may hold, so that has a thread of its own."""
+
+    def __init__(self, device: int) -> None:
+        self.device = device
+        self._notices: SimpleQueue[tuple[int, bytes] | Callable[[], object] | None] = SimpleQueue()
+        self._notifier = threading.Thread(target=self._send_notices, name="view-notices", daemon=True)
+        self._notifier.start()
+
+    def close(self) -> None:
+        """Call it only while requests are no longer needed: the notifier ends once the kernel lets it."""
+        self._notices.put(None)
+
+    @property
+    def is_closed(self) -> bool:
+        return not self._notifier.is_alive()
+
+    def reply(self, unique: int, payload: bytes = b"", error: int = 0) -> None:
+        try:  # noqa: SIM105 - on every request, where `suppress` costs a microsecond
+            os.write(self.device, wire.OUT_HEADER.pack(wire.OUT_HEADER.size + len(payload), -error, unique) + payload)
+        except OSError:
+            pass  # The caller was killed meanwhile.
+
+    def drop_attributes(self, node: int) -> None:
+        self._notify(wire.FUSE_NOTIFY_INVAL_INODE, wire.INVAL_INODE_OUT.pack(node, -1, 0))
+
+    def drop_pages(self, node: int) -> None:
+        """For a folder, its listing."""
+        self.drop_attributes(node)
+        self._notices.put((wire.FUSE_NOTIFY_INVAL_INODE, wire.INVAL_INODE_OUT.pack(node, 0, 0)))
+
+    def drop_name(self, folder: int, name: str) -> None:
+        raw = unspell(name)
+        self._notices.put((wire.FUSE_NOTIFY_INVAL_ENTRY, wire.INVAL_ENTRY_OUT.pack(folder, len(raw)) + raw + b"\0"))
+
+    def once_dropped(self, action: Callable[[], object]) -> None:
+        self._notices.put(action)
+
+    def _notify(self, code: int, payload: bytes) -> None:
+        # The kernel may have had nothing cached.
+        with suppress(OSError):
+            os.write(self.device, wire.OUT_HEADER.pack(wire.OUT_HEADER.size + len(payload), code, 0) + payload)
+
+    def _send_notices(self) -> None:
+        while notice := self._notices.get():
+            if isinstance(notice, tuple):
+                self._notify(*notice)
+            else:
+                notice()

@@ -1,0 +1,276 @@
+"""The view's inodes. They mirror the recorded tree, with the run's own changes on top before those are committed."""
+
+import errno
+import os
+import stat
+import time
+from collections.abc import Iterator
+from itertools import count
+
+from broker.view import wire
+from broker.view.drafts import Draft
+from broker.view.kernel import Kernel
+from broker.worker.cache import Folder, Seen
+from broker.worker.local import LocalWorker
+from journal.paths import join, split, unspell
+from journal.records import Peer
+from journal.rules import Globs
+
+_KINDS = {"file": stat.S_IFREG, "link": stat.S_IFLNK, "fifo": stat.S_IFIFO, "socket": stat.S_IFSOCK}
+# Inode numbers for files that the real tree does not have yet.
+_OWN_INODES = 1 << 46
+
+
+def fault(code: int) -> OSError:
+    return OSError(code, os.strerror(code))
+
+
+class Node:
+    __slots__ = (
+        *("id", "inode", "kind", "mode", "size", "atime", "mtime", "ctime", "names", "lookups", "target"),
+        *("children", "order", "is_loaded", "is_pinned", "known_path"),
+        *("sha256", "read_sha256", "handles", "writers", "backing", "draft", "writer", "written_at", "stale_pages"),
+    )
+
+    def __init__(self, number: int, inode: int, kind: int, mode: int, now: int) -> None:
+        self.id, self.inode, self.kind, self.mode = number, inode, kind, mode
+        self.size = 0
+        self.atime = self.mtime = self.ctime = now
+        self.names: list[tuple[Node, str]] = []
+        self.lookups = 0
+        self.target = ""
+        # A folder's. A pinned one is, or leads to, a mount point.
+        self.children: dict[str, Node] = {} if kind == stat.S_IFDIR else _NO_CHILDREN
+        self.order: list[tuple[int, str]] | None = None
+        self.is_loaded = self.is_pinned = False
+        self.known_path: tuple[int, str] | None = None
+        # A file's last version, which a new file lacks, and the last one that the run was recorded as reading.
+        self.sha256: str | None = None
+        self.read_sha256: str | None = None
+        self.handles = self.writers = 0
+        # Its bytes are the draft's, else the real file's.
+        self.backing = -1
+        self.draft: Draft | None = None
+        # Set while the draft holds bytes that no version does.
+        self.writer: Peer | None = None
+        self.written_at = 0.0
+        self.stale_pages = False
+
+    @property
+    def is_folder(self) -> bool:
+        return self.kind == stat.S_IFDIR
+
+    def drop_bytes(self) -> None:
+        if self.backing >= 0:
+            os.close(self.backing)
+        if self.draft:
+            self.draft.close()
+        self.backing, self.draft = -1, None
+
+
+_NO_CHILDREN: dict[str, Node] = {}
+
+
+class Nodes:
+    """Until `activate`, it holds only the folders that the sandbox needs as mount points."""
+
+    def __init__(self, kernel: Kernel, mount_points: list[str]) -> None:
+        self._kernel = kernel
+        self._numbers = count(wire.ROOT_ID)
+        self._inodes: set[int] = set()
+        self._renames = 0
+        self.by_id: dict[int, Node] = {}
+        self.top = self.new(stat.S_IFDIR, 0o755)
+        self.top.is_loaded = True
+        for path in mount_points:
+            folder = self.top
+            for name in path.split("/"):
+                if name not in folder.children:
+                    self.attach(folder, name, self.new(stat.S_IFDIR, 0o755))
+                folder = folder.children[name]
+                folder.is_pinned = folder.is_loaded = True
+        self._mount_points = set(mount_points)
+
+    def activate(self, worker: LocalWorker, prefix: str, hidden: Globs) -> None:
+        self._worker, self._prefix, self._hidden = worker, prefix, hidden
+        for node in list(self.by_id.values()):
+            if (path := self.path(node)) not in self._mount_points:
+                node.is_loaded = False
+                self._take_folder(node, path)
+
+    def new(self, kind: int, mode: int, inode: int = 0) -> Node:
+        """The real inode number keeps git's index valid on both sides. Two nodes never share one."""
+        number = next(self._numbers)
+        if not inode or inode in self._inodes:
+            inode = _OWN_INODES + number
+        self._inodes.add(inode)
+        node = self.by_id[number] = Node(number, inode, kind, mode, time.time_ns())
+        return node
+
+    def forget(self, node: Node, lookups: int) -> None:
+        node.lookups -= lookups
+        if node.lookups <= 0 and not node.names and node is not self.top:
+            self.by_id.pop(node.id, None)
+            self._inodes.discard(node.inode)
+
+    def attach(self, folder: Node, name: str, node: Node) -> None:
+        folder.children[name] = node
+        node.names.append((folder, name))
+
+    def detach(self, folder: Node, name: str) -> Node:
+        node = folder.children.pop(name)
+        node.names.remove((folder, name))
+        if node.is_folder:
+            self._renames += 1
+        return node
+
+    def path(self, node: Node) -> str:
+        """A file with several names gives its first."""
+        if node is self.top:
+            return ""
+        if node.known_path and node.known_path[0] == self._renames:
+            return node.known_path[1]
+        if not node.names:
+            raise fault(errno.ENOENT)
+        folder, name = node.names[0]
+        path = join(self.path(folder), name)
+        if node.is_folder:
+            node.known_path = self._renames, path
+        return path
+
+    def paths(self, node: Node) -> list[str]:
+        """Without the names in folders that are gone."""
+        paths = []
+        for folder, name in node.names:
+            try:
+                paths.append(join(self.path(folder), name))
+            except FileNotFoundError:
+                continue
+        return paths
+
+    def real(self, path: str) -> str:
+        return join(self._prefix, path)
+
+    def children(self, folder: Node) -> dict[str, Node]:
+        if not folder.is_loaded:
+            path = self.path(folder)
+            with self._worker.turn():
+                if isinstance(self._worker.cached(self.real(path)), Seen):
+                    raise fault(errno.EACCES)
+                for name, cached in self._cached_children(path):
+                    if name not in folder.children:
+                        self.attach(folder, name, self._from_cache(cached, join(path, name)))
+            folder.is_loaded = True
+        return folder.children
+
+    def _cached_children(self, path: str) -> Iterator[tuple[str, Seen | Folder]]:
+        cached = self._worker.cached(self.real(path))
+        children = cached.children.items() if isinstance(cached, Folder) else ()
+        return ((name, child) for name, child in children if not self._hidden.match(join(path, name)))
+
+    def holds_hidden(self, path: str) -> bool:
+        cached = self._worker.cached(self.real(path))
+        return isinstance(cached, Folder) and any(
+            self._hidden.match(join(path, name)) for name in list(cached.children)
+        )
+
+    def _from_cache(self, cached: Seen | Folder, path: str) -> Node:
+        if isinstance(cached, Folder):
+            node = self.new(stat.S_IFDIR, cached.mode, cached.inode)
+            self._take_folder(node, path)
+        else:
+            node = self.new(_kind_of(cached), 0, cached.stamp[0])
+            _take_file(node, cached)
+        return node
+
+    def _take_folder(self, node: Node, path: str) -> None:
+        parent, name = split(self.real(path))
+        try:
+            with self._worker.enter(parent) as fd:
+                status = os.stat(unspell(name or "."), dir_fd=fd, follow_symlinks=False)
+                foreign = status.st_uid != os.geteuid() and not os.access(unspell(name or "."), os.W_OK, dir_fd=fd)
+        except OSError:
+            return
+        # Everything appears as the user's own, so the mode must say what the user cannot change.
+        node.mode = stat.S_IMODE(status.st_mode) & (~0o222 if foreign else ~0)
+        node.atime = node.mtime = status.st_mtime_ns
+        node.ctime = status.st_ctime_ns
+
+    def find(self, path: str) -> Node | None:
+        """Only among the nodes that exist already."""
+        node = self.top
+        for name in path.split("/") if path else ():
+            if (child := node.children.get(name)) is None:
+                return None
+            node = child
+        return node
+
+    def suspect(self, path: str) -> None:
+        """Make the kernel ask again about a path, before it is known what became of it."""
+        parent, name = split(path)
+        if (folder := self.find(parent)) and folder.is_loaded:
+            if node := folder.children.get(name):
+                self._kernel.drop_attributes(node.id)
+            # A folder that loses its name in the kernel is lost to whoever stands in it.
+            if not node or not node.is_folder:
+                self._kernel.drop_name(folder.id, name)
+            self._kernel.drop_pages(folder.id)
+
+    def refresh(self, parent: str, only: str | None) -> None:
+        """Take over what the recorded tree holds for one name in a folder, or for all. Nothing may be waiting."""
+        folder = self.find(parent)
+        if not folder or not folder.is_loaded or parent in self._mount_points:
+            return
+        names = [only] if only else list(folder.children.keys() | dict(self._cached_children(parent)))
+        if [name for name in names if self._refresh_name(folder, name, join(parent, name))]:
+            self._take_folder(folder, parent)
+            self._kernel.drop_pages(folder.id)
+
+    def _refresh_name(self, folder: Node, name: str, path: str) -> bool:
+        """Whether the folder's listing changed."""
+        node = folder.children.get(name)
+        cached = None if self._hidden.match(path) else self._worker.cached(self.real(path))
+        if node and (node.writer or path in self._mount_points):
+            return False
+        if node and node.is_folder and (isinstance(cached, Folder) or node.is_pinned):
+            self._take_folder(node, path)
+            self._kernel.drop_attributes(node.id)
+            self.refresh(path, None)
+            return False
+        if node and isinstance(cached, Seen) and self._is_same_file(node, cached):
+            if node.sha256 != cached.entry.sha256:
+                node.drop_bytes()
+                node.stale_pages = True
+                self._kernel.drop_pages(node.id)
+            _take_file(node, cached)
+            self._kernel.drop_attributes(node.id)
+            return False
+        if node:
+            self._kernel.drop_attributes(self.detach(folder, name).id)
+            self.forget(node, 0)
+        if cached:
+            self.attach(folder, name, self._from_cache(cached, path))
+        self._kernel.drop_name(folder.id, name)
+        return bool(node or cached)
+
+    def _is_same_file(self, node: Node, cached: Seen) -> bool:
+        if node.kind != _kind_of(cached) or node.target != cached.entry.target:
+            return False
+        if node.sha256 == cached.entry.sha256:
+            return True
+        # Whoever only reads a file that was replaced keeps the old one, as in a plain folder.
+        replaced = node.backing >= 0 and os.fstat(node.backing).st_ino != cached.stamp[0]
+        return len(node.names) == 1 and not (replaced and not node.writers)
+
+
+def _kind_of(cached: Seen) -> int:
+    # What the broker cannot look into appears as something that nobody can open.
+    return _KINDS.get(cached.entry.type) or (stat.S_IFDIR if stat.S_ISDIR(cached.stamp[4]) else stat.S_IFREG)
+
+
+def _take_file(node: Node, cached: Seen) -> None:
+    entry = cached.entry
+    _, node.ctime, node.mtime, _, _ = cached.stamp
+    node.atime, node.sha256, node.target = node.mtime, entry.sha256, entry.target
+    node.mode = 0o777 if entry.type == "link" else entry.mode if entry.type in _KINDS else 0
+    node.size = len(unspell(entry.target)) or entry.size

@@ -1,0 +1,252 @@
+"""One view's thread. It answers the kernel, commits in the pauses, and takes in what others have changed."""
+
+import errno
+import os
+import select
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import structlog
+
+from broker.seam import Recorder
+from broker.view import wire
+from broker.view.files import PAUSE_SECONDS, Files
+from broker.view.kernel import Kernel
+from broker.view.names import Names
+from broker.view.nodes import Nodes
+from broker.view.outbox import Outbox
+from broker.view.requests import Handler, Lookups, Operations
+from broker.worker.local import Listener, LocalWorker
+from journal.intervals import Commitment
+from journal.paths import below
+from journal.records import Peer
+
+# Waking this thread costs the caller more than most requests do, so it stays awake this long for the next.
+_SPIN_SECONDS = 0.0001 if len(os.sched_getaffinity(0)) > 1 else 0
+_IDLE_COMMIT_SECONDS = 0.01
+_LOCK_RETRY_SECONDS = 0.01
+_REQUEST_BYTES = wire.MAX_WRITE + 4096
+_NO_REPLY = (wire.Opcode.FORGET, wire.Opcode.BATCH_FORGET, wire.Opcode.INTERRUPT)
+
+log = structlog.get_logger()
+
+
+class View:
+    """Owns the descriptor `device`. Its methods are for other threads, and block."""
+
+    def __init__(self, device: int, owner: Peer, mount_points: list[str]) -> None:
+        os.set_blocking(device, False)
+        self._kernel = Kernel(device)
+        self._owner = owner
+        self._lookups = Lookups(Nodes(self._kernel, mount_points), owner)
+        self._handlers: dict[int, Handler] = self._lookups.handlers
+        self._unknown = errno.EACCES
+        self._mediation: _Mediation | None = None
+        self._errands: deque[Callable[[], None]] = deque()
+        self._wake = os.eventfd(0, os.EFD_NONBLOCK)
+        self._poll = select.poll()
+        for fd in (device, self._wake):
+            self._poll.register(fd, select.POLLIN)
+        self._is_stopping = False
+        # Why something that the agent was told may not have been recorded.
+        self.failure = ""
+        self._thread = threading.Thread(target=self._run, name="view", daemon=True)
+        self._thread.start()
+
+    def _ask(self, errand: Callable[[], None]) -> None:
+        self._errands.append(errand)
+        os.eventfd_write(self._wake, 1)
+
+    def activate(self, worker: LocalWorker, recorder: Recorder, commitment: Commitment, spool: Path) -> None:
+        def begin() -> None:
+            self._mediation = _Mediation(self._lookups, self._kernel, self._owner, worker, recorder, commitment, spool)
+            self._handlers, self._unknown = self._mediation.operations.handlers, errno.ENOSYS
+            self._poll.register(worker.prompt_descriptor(), select.POLLIN)
+            with worker.turn():
+                worker.listeners.append(self._hear)
+
+        self._ask(begin)
+
+    def _hear(self, changed: list[tuple[str, str | None]], by_broker: bool) -> None:
+        assert self._mediation
+        if not (by_broker and threading.current_thread() is self._thread):
+            self._mediation.news += changed
+            os.eventfd_write(self._wake, 1)
+
+    def settle(self) -> None:
+        """Returns once the view's changes are committed, and the kernel has dropped what others changed."""
+        done = threading.Event()
+
+        def errand() -> None:
+            if self._mediation:
+                self._mediation.catch_up()
+            self._kernel.once_dropped(done.set)
+
+        self._ask(errand)
+        while not done.wait(0.1) and self._thread.is_alive():
+            pass
+
+    def stop(self) -> None:
+        """Commit all that is left. From then on, every use of the mount fails."""
+        self._ask(lambda: setattr(self, "_is_stopping", True))
+        self._thread.join()
+        os.close(self._wake)
+
+    def _run(self) -> None:
+        try:
+            self._serve()
+            if self._mediation:
+                self._mediation.finish()
+        except Exception as error:
+            log.exception("view_failed")
+            self.failure = f"the view failed: {error}"
+        finally:
+            if self._mediation:
+                self._mediation.close(self._hear)
+            self._refuse_until_closed()
+
+    def _refuse_until_closed(self) -> None:
+        # The notifier may be waiting for a lock that a request holds.
+        self._kernel.close()
+        while not self._kernel.is_closed:
+            with suppress(OSError):
+                _, _, unique, _, _ = wire.IN_HEADER.unpack_from(os.read(self._kernel.device, _REQUEST_BYTES))
+                self._kernel.reply(unique, error=errno.ENOTCONN)
+            time.sleep(0.0002)
+        os.close(self._kernel.device)
+
+    def _serve(self) -> None:
+        device, poll, clock = self._kernel.device, self._poll.poll, time.monotonic
+        only_a_request = [(device, select.POLLIN)]
+        while not self._is_stopping:
+            if not (events := poll(0)):
+                awake_until = clock() + _SPIN_SECONDS
+                while not (events := poll(0)) and clock() < awake_until:
+                    pass
+            mediation = self._mediation
+            if not events:
+                patience = mediation.patience() if mediation else None
+                events = poll(None if patience is None else patience * 1000)
+            if events != only_a_request:
+                self._attend({fd for fd, _ in events})
+            try:
+                request = os.read(device, _REQUEST_BYTES)
+            except (BlockingIOError, FileNotFoundError):
+                continue
+            except OSError as error:
+                if error.errno in (errno.ENODEV, errno.ECONNABORTED):
+                    return
+                raise
+            self._answer(request)
+            if mediation:
+                mediation.after_request()
+
+    def _attend(self, ready: set[int]) -> None:
+        if self._wake in ready:
+            os.eventfd_read(self._wake)
+        while self._errands:
+            self._errands.popleft()()
+        if self._mediation:
+            self._mediation.attend(prompted=bool(ready - {self._wake, self._kernel.device}), idle=not ready)
+
+    def _answer(self, request: bytes) -> None:
+        _, opcode, unique, number, thread = wire.IN_HEADER.unpack_from(request)
+        handler, nodes = self._handlers.get(opcode), self._lookups.nodes
+        node = nodes.by_id.get(number) if number else nodes.top
+        try:
+            if handler is None or node is None:
+                if opcode not in _NO_REPLY:
+                    self._kernel.reply(unique, error=errno.ESTALE if handler else self._unknown)
+            elif (payload := handler(node, unique, thread, request[wire.IN_HEADER.size :])) is not None:
+                self._kernel.reply(unique, payload)
+        except OSError as error:
+            self._kernel.reply(unique, error=error.errno or errno.EIO)
+
+
+class _Mediation:
+    """What a view has once its interval is open."""
+
+    def __init__(
+        self,
+        lookups: Lookups,
+        kernel: Kernel,
+        owner: Peer,
+        worker: LocalWorker,
+        recorder: Recorder,
+        commitment: Commitment,
+        spool: Path,
+    ) -> None:
+        self._worker, self._nodes, self._prefix = worker, lookups.nodes, commitment.prefix
+        self._outbox = Outbox(recorder, commitment)
+        with worker.turn():
+            self._nodes.activate(worker, commitment.prefix, self._outbox.rules.hide)
+        self._files = Files(self._nodes, self._outbox, worker, spool)
+        names = Names(self._nodes, self._outbox, self._files)
+        self.operations = Operations(lookups, self._files, names, kernel, owner, self._space)
+        # Folders and names that others have changed. It is touched only in the worker's turn.
+        self.news: list[tuple[str, str | None]] = []
+
+    def _space(self) -> os.statvfs_result:
+        with self._worker.enter("") as top:
+            return os.statvfs(top)
+
+    def patience(self) -> float | None:
+        """How long nothing needs doing if no request comes."""
+        if self._outbox.due is not None or self._files.has_leftovers:
+            return _IDLE_COMMIT_SECONDS
+        if self.operations.waiting:
+            return _LOCK_RETRY_SECONDS
+        return PAUSE_SECONDS if self._files.unfinished else None
+
+    def after_request(self) -> None:
+        due = self._outbox.due
+        if (due is not None and time.monotonic() >= due) or self._outbox.doubts:
+            self._commit()
+        if self.operations.waiting:
+            self.operations.retry_waiting()
+
+    def attend(self, *, prompted: bool, idle: bool) -> None:
+        if prompted:
+            self._look()
+        if self.news:
+            self.catch_up()
+        elif idle:
+            self._commit()
+        if self.operations.waiting:
+            self.operations.retry_waiting()
+
+    def _commit(self) -> None:
+        self._files.finish_paused(time.monotonic() - PAUSE_SECONDS)
+        self._files.settle()
+        if self._worker.has_prompts:
+            self._look()
+
+    def _look(self) -> None:
+        with self._worker.turn():
+            # The kernel must stop answering from its cache now, and not after the sync that the record takes.
+            for real in (prompts := self._worker.prompts()):
+                if path := below(self._prefix, real):
+                    self._nodes.suspect(path)
+            if prompts or self._worker.has_prompts:
+                self._outbox.recorder.look(())
+
+    def catch_up(self) -> None:
+        with self._worker.turn():
+            self._files.settle()
+            news, self.news = self.news, []
+            for real, name in dict.fromkeys(news):
+                if (folder := below(self._prefix, real)) is not None:
+                    self._nodes.refresh(folder, name)
+
+    def finish(self) -> None:
+        self._files.finish_all()
+        self._outbox.flush()
+
+    def close(self, listener: Listener) -> None:
+        with self._worker.turn(), suppress(ValueError):
+            self._worker.listeners.remove(listener)
+        self._files.close()
