@@ -4,28 +4,50 @@ import os
 import stat
 from collections.abc import Iterable, Iterator, Mapping
 
+from isolation import toolchains
 from isolation.arguments import Layout
 from journal.paths import below
 
-_SYSTEM = ("/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
-_HARMLESS_VARIABLES = ("TERM", "COLORTERM", "NO_COLOR", "LANG", "LANGUAGE", "TZ", "USER", "LOGNAME")
+_SYSTEM = (
+    "/usr",
+    "/etc",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/libx32",
+    "/nix/store",
+    "/sys/devices/system/cpu",
+)
+_HARMLESS_VARIABLES = ("TERM", "COLORTERM", "NO_COLOR", "LANG", "LANGUAGE", "TZ", "USER", "LOGNAME", "SHELL")
+_GIT_IDENTITY = ("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL")
 
 
-def is_shown(path: str, places: Iterable[str]) -> bool:
+def is_within(path: str, places: Iterable[str]) -> bool:
     return any(below(place, path) is not None for place in places)
 
 
-def lay_out(cwd: str, home: str, readable: Iterable[str], scripts: Mapping[str, str]) -> Layout:
-    """System folders, and `readable` paths at their own places, beside a private HOME, /tmp and /run."""
+def system_layout() -> Layout:
     links = {path: os.readlink(path) for path in _SYSTEM if os.path.islink(path)}
     shown = {path: path for path in _SYSTEM if path not in links and os.path.isdir(path)}
+    return Layout(["/tmp", "/var/tmp", "/run"], shown, links)
+
+
+def lay_out(home: str, readable: Iterable[str], writable: Mapping[str, str], files: Mapping[str, str]) -> Layout:
+    """System folders, and `readable` paths at their own places, beside a private HOME, /tmp and /run."""
+    system = system_layout()
+    shown, views = dict(system.shown), [place for place, source in writable.items() if place == source]
     # Under its own name and its real one, since links elsewhere lead to either.
-    spellings = {spelling for path in readable for spelling in (os.path.abspath(path), os.path.realpath(path))}
-    for path in sorted(spellings):
-        if not is_shown(path, (*shown, *links)):
+    spellings = ((os.path.abspath(path), os.path.realpath(path)) for path in readable)
+    for path in sorted({path for pair in spellings if not is_within(pair[1], views) for path in pair}):
+        if not is_within(path, (*shown, *system.links, *views)):
             shown[path] = path
-    private = [place for place in ("/tmp", "/var/tmp", "/run", home) if place != "/" and not is_shown(place, shown)]
-    return cover(Layout(cwd, private, shown, links, scripts), _secrets_in("/etc"))
+    private = [
+        place for place in (*system.private, home) if place not in ("/", *writable) and not is_within(place, shown)
+    ]
+    placeable = {place: text for place, text in files.items() if not is_within(place, shown)}
+    return cover(Layout(private, shown, system.links, writable, placeable), _secrets_in("/etc"))
 
 
 def cover(layout: Layout, places: Iterable[str]) -> Layout:
@@ -56,10 +78,10 @@ def _secrets_in(folder: str) -> Iterator[str]:
 
 
 def environment(layout: Layout, home: str, tools: str, granted: Mapping[str, str]) -> dict[str, str]:
-    """Nothing is inherited but the terminal's and the locale's settings, and the visible part of PATH."""
-    host = os.environ
-    kept = {name: value for name, value in host.items() if name in _HARMLESS_VARIABLES or name.startswith("LC_")}
-    visible = (*layout.shown, *layout.links)
-    path = [folder for folder in host.get("PATH", "").split(":") if is_shown(folder, visible)]
+    """Nothing is inherited but the settings of terminal, locale and toolchains, and the visible part of PATH."""
+    host, inherited = os.environ, (*_HARMLESS_VARIABLES, *_GIT_IDENTITY, *toolchains.VARIABLES)
+    kept = {name: value for name, value in host.items() if name in inherited or name.startswith("LC_")}
+    visible = (*layout.shown, *layout.links, *(place for place in layout.writable if place != home))
+    path = [folder for folder in host.get("PATH", "").split(":") if is_within(folder, visible)]
     search = dict.fromkeys([tools, *path, "/usr/local/bin", "/usr/bin", "/bin"])
     return kept | {"HOME": home, "PATH": ":".join(search)} | dict(granted)

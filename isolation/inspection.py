@@ -2,11 +2,14 @@
 
 import os
 import stat
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from isolation.mounts import Mount, mount_at, mounts_of, places_of
+from isolation.namespaces import VIEW_TYPE
 from isolation.processes import lineage, status_of
+from journal.authority import Launch
 from journal.errors import Exposed, Refused
 from journal.intervals import Confinement
 
@@ -43,31 +46,64 @@ def init_of(pid: int, launcher: int) -> int:
     return inside[-1][0]
 
 
-def inspect_sandbox(pid: int, launcher: int, workspace: str, hidden: Sequence[str]) -> Confinement:
-    """`pid` waits in the sandbox, and `hidden` holds paths of the host that it must not see."""
+class Claim(NamedTuple):
+    """What a launcher says that it has built."""
+
+    launch: Launch
+    workspaces: Sequence[str]
+    # For each workspace that is a view, the number of the FUSE connection that the broker serves, if it is known.
+    views: Mapping[str, str | None]
+    # Paths of the host that the sandbox must not see.
+    hidden: Sequence[str]
+
+
+def inspect_sandbox(pid: int, launcher: int, claim: Claim) -> Confinement:
+    """`pid` waits in the sandbox."""
     init = init_of(pid, launcher)
     for member in {pid, init}:
         status = status_of(member)
         _require(not any(int(status[kind], 16) for kind in ("CapInh", "CapPrm", "CapEff")), "it holds capabilities")
         _require(status["NoNewPrivs"] == "1", "it can gain privileges")
+        _require(status["Seccomp"] == "2", "it has no seccomp filter")
     mounts, host = mounts_of(pid), mounts_of("self")
     outside = host + mounts_of(launcher)
-    namespaces = _own_namespaces(pid, launcher, mounts, outside)
-    with open(f"/proc/{pid}/net/dev", "rb") as file:
-        interfaces = {line.partition(b":")[0].strip() for line in file if b":" in line}
-    _require(interfaces <= _INERT_INTERFACES, "it has a network interface")
+    kinds = tuple(kind for kind in _NAMESPACES if kind != "net" or claim.launch.network != "open")
+    namespaces = _own_namespaces(pid, launcher, kinds, mounts, outside)
+    if "net" in kinds:
+        with open(f"/proc/{pid}/net/dev", "rb") as file:
+            interfaces = {line.partition(b":")[0].strip() for line in file if b":" in line}
+        _require(interfaces <= _INERT_INTERFACES, "it has a network interface")
     _check_descriptors(pid)
+    _check_mounts(mounts, host, {mount.device for mount in outside}, claim)
+    return Confinement(namespaces, "none", claim.launch.workspace, claim.launch.network)
 
-    shared_devices = {mount.device for mount in outside}
+
+def _check_mounts(mounts: list[Mount], host: list[Mount], shared_devices: set[str], claim: Claim) -> None:
+    views = []
+    for workspace in claim.workspaces:
+        if workspace in claim.views:
+            view = mount_at(mounts, workspace)
+            _require(_is_view(view, workspace, claim.views[workspace]), f"it does not see the view at {workspace}")
+            views.append(view)
+        else:
+            _require(workspace in places_of(workspace, host, mounts), f"it does not see the workspace at {workspace}")
     for mount in mounts:
         private = mount.type in _PRIVATE_FILE_SYSTEMS and mount.device not in shared_devices
-        _require(not mount.writable or private or _is_device(mount), f"it can write to {mount.point}")
-    _require(workspace in places_of(workspace, host, mounts), f"it does not see the workspace at {workspace}")
+        declared = mount in views or mount.point in (*claim.launch.scratch, claim.launch.home)
+        _require(not mount.writable or private or declared or _is_device(mount), f"it can write to {mount.point}")
+    for place in (place for workspace in claim.workspaces for place in places_of(workspace, host, mounts)):
+        holder = mount_at(mounts, place)
+        _require(not holder or not holder.writable, f"it can write to the real workspace at {place}")
     proc = mount_at(mounts, "/proc")
     _require(not proc or proc.type != "proc" or proc.device not in shared_devices, "it sees the host's processes")
-    if exposed := tuple(place for path in hidden for place in places_of(path, host, mounts)):
+    if exposed := tuple(place for path in (*claim.hidden, *claim.views) for place in places_of(path, host, mounts)):
         raise Exposed(f"the sandbox can reach {', '.join(exposed)}", exposed)
-    return Confinement(namespaces, "none", "read-only", "none")
+
+
+def _is_view(mount: Mount | None, workspace: str, connection: str | None) -> bool:
+    if not mount or (mount.type, mount.root, mount.point) != (VIEW_TYPE, "/", workspace):
+        return False
+    return connection is None or mount.device == f"0:{connection}"
 
 
 def _is_device(mount: Mount) -> bool:
@@ -76,16 +112,18 @@ def _is_device(mount: Mount) -> bool:
     return mount.point == "/dev" + mount.root and mount.root in _HARMLESS_DEVICES
 
 
-def _own_namespaces(pid: int, launcher: int, mounts: list[Mount], outside: list[Mount]) -> tuple[str, ...]:
+def _own_namespaces(
+    pid: int, launcher: int, kinds: tuple[str, ...], mounts: list[Mount], outside: list[Mount]
+) -> tuple[str, ...]:
     others: tuple[int | str, ...] = (launcher, "self")
     try:
-        for kind in _NAMESPACES:
+        for kind in kinds:
             theirs = {os.readlink(f"/proc/{other}/ns/{kind}") for other in others}
             _require(os.readlink(f"/proc/{pid}/ns/{kind}") not in theirs, f"it has no {kind} namespace of its own")
     except PermissionError:
         pass
     else:
-        return _NAMESPACES
+        return kinds
 
     # Of another user's process the kernel shows less: nothing about its IPC and UTS namespaces.
     def uid_map(process: int | str) -> list[bytes]:
@@ -96,9 +134,9 @@ def _own_namespaces(pid: int, launcher: int, mounts: list[Mount], outside: list[
         return os.stat(f"/proc/{process}/net/dev").st_ino
 
     _require(uid_map(pid) not in map(uid_map, others), "it has no user namespace of its own")
-    _require(network(pid) not in map(network, others), "it has no net namespace of its own")
+    _require("net" not in kinds or network(pid) not in map(network, others), "it has no net namespace of its own")
     _require({m.id for m in mounts}.isdisjoint(m.id for m in outside), "it has no mnt namespace of its own")
-    return _NAMESPACES[:4]
+    return tuple(kind for kind in kinds if kind not in ("ipc", "uts"))
 
 
 def _check_descriptors(pid: int) -> None:

@@ -2,88 +2,157 @@
 
 import fcntl
 import os
+import select
 import shutil
 import signal
 import socket
 import struct
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple, NoReturn
 
-from isolation.arguments import GATE_FD, Layout, bubblewrap_arguments
-from isolation.processes import has_exited, lineage
+from isolation import init, namespaces
+from isolation.arguments import FILTER_FD, GATE_FD, Layout, bubblewrap_arguments
+from isolation.processes import has_exited
+from isolation.seccomp import compile_filter
 from isolation.streams import Streams
 from journal.errors import Refused
 
 _CREDENTIALS = struct.Struct("iII")
-_FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGWINCH)
+_FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGWINCH, signal.SIGTSTP)
+_INIT_PLACE = "/run/observer/init.py"
+_MOUNTED = b"M"
+_MAX_DESCRIPTORS = 253
+
+
+class SetUpFailed(Refused):
+    """The kernel or bubblewrap refused a step."""
+
+
+class Blueprint(NamedTuple):
+    layout: Layout
+    command: Sequence[str]
+    cwd: str
+    environment: Mapping[str, str]
+    views: Sequence[str] = ()
+    own_network: bool = True
+    # On the sandbox's own loopback.
+    ports: Sequence[int] = ()
 
 
 class Sandbox:
-    """Leaving the block ends all that runs in it. `pidfd` names the process that will become the agent."""
+    """Leaving the block ends all that runs in it.
 
-    def __init__(
-        self, layout: Layout, command: Sequence[str], environment: Mapping[str, str], streams: Streams
-    ) -> None:
+    `devices` holds a FUSE descriptor for each view and `listeners` a socket for each port. Somebody must serve the
+    views before `reach_gate` can return.
+    """
+
+    def __init__(self, blueprint: Blueprint, streams: Streams) -> None:
         bubblewrap = shutil.which("bwrap")
         if bubblewrap is None:
-            raise Refused("bubblewrap is not installed: install your system's package `bubblewrap`")
-        self._gate, inner = socket.socketpair()
+            raise SetUpFailed("bubblewrap is not installed")
+        self._streams = streams
+        self._gate, inner = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._gate.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
-        with ExitStack() as opened:
-            passed = streams.replaced | {GATE_FD: opened.enter_context(inner).fileno()}
-            for number, text in enumerate(layout.scripts.values(), GATE_FD + 1):
-                opened.callback(os.close, script := os.memfd_create("script"))
-                os.pwrite(script, os.fsencode(text), 0)
-                passed[number] = script
-            actions: list[tuple[int, ...]] = [(os.POSIX_SPAWN_CLOSE, fd) for fd in _inheritable() if fd >= GATE_FD]
-            for number, fd in passed.items():
-                # From a copy above them all, so that none overwrites one that is still needed.
-                opened.callback(os.close, copy := fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, max(passed) + 1))
-                actions.append((os.POSIX_SPAWN_DUP2, copy, number))
-            # Bubblewrap gets the agent's environment too: inside, its own can be read from /proc/1.
-            self._pid = os.posix_spawn(
-                bubblewrap,
-                ["bwrap", *bubblewrap_arguments(layout, command)],
-                environment,
-                file_actions=actions,
-                setsid=True,
-                setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
-            )
         self._status: int | None = None
-        self.pidfd = self._init = -1
+        self.pidfd = -1
+        self.devices: list[int] = []
+        self.listeners: list[int] = []
+        self._views = len(blueprint.views)
+        with inner:
+            self._pid = os.fork()
+            if not self._pid:
+                _become(bubblewrap, blueprint, streams, inner)
 
     def __enter__(self) -> "Sandbox":
-        try:
-            self._reach_gate()
-        except BaseException:
+        word, descriptors, _, _ = socket.recv_fds(self._gate, 4096, _MAX_DESCRIPTORS)
+        self.devices, self.listeners = descriptors[: self._views], descriptors[self._views :]
+        if word != _MOUNTED:
             self.__exit__()
-            raise
+            raise SetUpFailed(word.decode(errors="replace") or "the sandbox's set-up was killed")
         return self
 
-    def _reach_gate(self) -> None:
-        word, credentials, _, _ = self._gate.recvmsg(1, socket.CMSG_SPACE(_CREDENTIALS.size))
-        if not word:
-            raise Refused(f"bubblewrap could not set up the sandbox{_likely_cause()}")
-        self._agent = _CREDENTIALS.unpack(credentials[0][2])[0]
-        self.pidfd = os.pidfd_open(self._agent)
-        self._init = os.pidfd_open(
-            next(pid for pid, status in lineage(self._agent) if int(status["PPid"]) == self._pid)
-        )
+    def hand_over(self, descriptors: list[int]) -> None:
+        """Close our copies. If the broker dies, the mounts must then fail and not hang."""
+        while descriptors:
+            os.close(descriptors.pop())
 
-    def run(self) -> int:
-        """Release the agent and pass signals on to it. Returns its exit status as a shell would give it."""
-        handlers = {number: signal.signal(number, self._forward) for number in _FORWARDED}
+    def reach_gate(self) -> None:
+        word, credentials, _, _ = self._gate.recvmsg(4096, socket.CMSG_SPACE(_CREDENTIALS.size))
+        if word != init.READY:
+            raise SetUpFailed(word.decode(errors="replace") or "bubblewrap could not set up the sandbox")
+        self.pidfd = os.pidfd_open(_CREDENTIALS.unpack(credentials[0][2])[0])
+
+    def run(self, meanwhile: Callable[[], None] | None = None) -> int:
+        """Release the agent, and relay signals and the terminal. Returns its exit status as a shell would give it."""
+        signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        handlers = {number: signal.signal(number, lambda *_: None) for number in _FORWARDED}
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        terminal = self._streams.terminal
         try:
-            self._gate.sendall(b"\n")
+            if terminal:
+                terminal.take()
+            self._gate.send(init.GO)
+            self._relay(signals, meanwhile)
             return self._wait()
         finally:
+            if terminal:
+                terminal.give_back()
+            signal.set_wakeup_fd(-1)
             for number, handler in handlers.items():
                 signal.signal(number, handler)
 
-    def _forward(self, number: int, _frame: object) -> None:
-        with suppress(ProcessLookupError):
-            if not has_exited(self.pidfd):
-                os.killpg(os.getpgid(self._agent), number)
+    def _relay(self, signals: int, meanwhile: Callable[[], None] | None) -> None:
+        terminal, gate, was_asked_to_stop = self._streams.terminal, self._gate.fileno(), False
+        while True:
+            reading, writing = [gate, signals], []
+            if terminal:
+                reading += [terminal.outer, *([0] if terminal.is_open and not terminal.typed else [])]
+                writing += [terminal.outer] if terminal.typed else []
+            readable, writable, _ = select.select(reading, writing, [], 1 if meanwhile else None)
+            if meanwhile:
+                meanwhile()
+            if terminal:
+                for fd, ready, relay in (
+                    (0, readable, terminal.read_keys),
+                    (terminal.outer, writable, terminal.pass_keys),
+                    (terminal.outer, readable, terminal.show_output),
+                ):
+                    if fd in ready:
+                        relay()
+            for number in os.read(signals, 64) if signals in readable else ():
+                was_asked_to_stop |= number == signal.SIGTSTP
+                if terminal and number == signal.SIGWINCH:
+                    terminal.resize()
+                else:
+                    self._signal(number)
+            if gate in readable:
+                try:
+                    if self._gate.recv(1) != init.STOPPED:
+                        return
+                except ConnectionError:
+                    return
+                if terminal or was_asked_to_stop:
+                    was_asked_to_stop = False
+                    self._stop_along()
+
+    def _signal(self, number: int) -> None:
+        with suppress(ConnectionError):
+            self._gate.send(bytes([number]), socket.MSG_NOSIGNAL)
+
+    def _stop_along(self) -> None:
+        """The agent has stopped, so the user's shell must see this command stop too."""
+        terminal = self._streams.terminal
+        if terminal:
+            terminal.give_back()
+        handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+        os.kill(0 if terminal else os.getpid(), signal.SIGTSTP)
+        signal.signal(signal.SIGTSTP, handler)
+        if terminal:
+            terminal.take()
+        self._signal(signal.SIGCONT)
 
     def _wait(self) -> int:
         if self._status is None:
@@ -93,35 +162,53 @@ class Sandbox:
 
     def __exit__(self, *_: object) -> None:
         self._gate.close()
-        if self._init >= 0:
+        self.hand_over(self.devices)
+        self.hand_over(self.listeners)
+        if self.pidfd >= 0:
             # A pid namespace's first process ends only after all the others in it.
             with suppress(ProcessLookupError):
-                signal.pidfd_send_signal(self._init, signal.SIGKILL)
-            has_exited(self._init, wait_seconds=30)
+                signal.pidfd_send_signal(self.pidfd, signal.SIGKILL)
+            has_exited(self.pidfd, wait_seconds=30)
+            os.close(self.pidfd)
         elif self._status is None:
             os.kill(self._pid, signal.SIGKILL)
         self._wait()
-        for fd in (self.pidfd, self._init):
-            if fd >= 0:
-                os.close(fd)
 
 
-def _inheritable() -> list[int]:
-    found = []
-    for fd in map(int, os.listdir("/proc/self/fd")):
-        with suppress(OSError):
-            if os.get_inheritable(fd):
-                found.append(fd)
-    return found
+def _become(bubblewrap: str, blueprint: Blueprint, streams: Streams, gate: socket.socket) -> NoReturn:
+    """In the forked child."""
+    report = gate.fileno()
+    try:
+        os.setsid()
+        os.chdir("/")
+        layout = blueprint.layout._replace(
+            files={**blueprint.layout.files, _INIT_PLACE: Path(init.__file__).read_text()}
+        )
+        passed = streams.replaced | {GATE_FD: report, FILTER_FD: compile_filter()}
+        for number, text in enumerate(layout.files.values(), FILTER_FD + 1):
+            passed[number] = os.memfd_create("file")
+            os.pwrite(passed[number], os.fsencode(text), 0)
+        # A virtual environment may lie in the workspace, which shows nothing before the gate opens.
+        python = [os.path.realpath(sys.executable), "-I", "-S", _INIT_PLACE, "terminal" if streams.terminal else ""]
+        arguments = ["bwrap", *bubblewrap_arguments(layout, [*python, blueprint.cwd, *blueprint.command])]
 
+        namespaces.enter(own_network=blueprint.own_network)
+        listeners = namespaces.listen(blueprint.ports)
+        descriptors = [*map(namespaces.mount_view, blueprint.views), *listeners]
+        socket.send_fds(gate, [_MOUNTED], descriptors)
 
-def _likely_cause() -> str:
-    for setting, blocking, fix in (
-        ("kernel.apparmor_restrict_unprivileged_userns", "1", "give bwrap an AppArmor profile that allows `userns`"),
-        ("kernel.unprivileged_userns_clone", "0", "set it to 1"),
-        ("user.max_user_namespaces", "0", "raise it"),
-    ):
-        with suppress(OSError), open("/proc/sys/" + setting.replace(".", "/")) as file:
-            if file.read().strip() == blocking:
-                return f". The sysctl {setting} is {blocking}: {fix}"
-    return ": its message is above. In a container, user namespaces and an unmasked /proc are needed"
+        # By way of copies above them all, so that none overwrites one that is still needed.
+        top = max(passed) + 1
+        copies = {number: fcntl.fcntl(fd, fcntl.F_DUPFD, top) for number, fd in passed.items()}
+        for number, copy in copies.items():
+            os.dup2(copy, number)
+        report = GATE_FD
+        os.closerange(top, 2**31 - 1)
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(number, signal.SIG_DFL)
+        # Bubblewrap gets the agent's environment too, so that no other is left anywhere inside.
+        os.execve(bubblewrap, arguments, blueprint.environment)
+    except BaseException as error:
+        os.write(report, str(getattr(error, "strerror", None) or error).encode(errors="replace"))
+    finally:
+        os._exit(1)

@@ -1,6 +1,7 @@
 """Standard streams for a sandbox.
 
-Terminals, pipes and sockets pass as they are. A file is relayed through a pipe: with its descriptor, the agent could
+An interactive terminal is relayed. Pipes and sockets pass as they are.
+ A file is relayed through a pipe: with its descriptor, the agent could
 reopen it for writing by way of `/proc/self/fd`.
 """
 
@@ -9,6 +10,7 @@ import stat
 import threading
 from contextlib import suppress
 
+from isolation.terminal import Terminal, is_interactive
 from journal.errors import WrongCall
 
 _RELAY_BYTES = 1 << 16
@@ -20,7 +22,11 @@ class Streams:
         self.replaced: dict[int, int] = {}
         self._relays: list[tuple[int, int, int]] = []
         self._output: list[threading.Thread] = []
+        self.terminal = Terminal() if is_interactive() else None
         for stream in (0, 1, 2):
+            if self.terminal and os.isatty(stream):
+                self.replaced[stream] = self.terminal.inner
+                continue
             status = os.fstat(stream)
             if stat.S_ISDIR(status.st_mode):
                 raise WrongCall("a standard stream is a folder")
@@ -35,7 +41,8 @@ class Streams:
 
     def start(self) -> None:
         """Call it once the sandbox holds its ends."""
-        for fd in set(self.replaced.values()):
+        # The inner terminal stays open here, so that reading the outer one never fails before its last byte.
+        for fd in set(self.replaced.values()) - {self.terminal.inner if self.terminal else -1}:
             os.close(fd)
         for source, target, own_end in self._relays:
             relay = threading.Thread(target=_relay, args=(source, target, own_end), daemon=True)
