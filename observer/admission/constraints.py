@@ -1,10 +1,13 @@
 """What a consumer demands of an interval's authority. It must be as narrow or narrower."""
 
 from collections.abc import Iterator, Sequence
+from posixpath import normpath
+from typing import get_args
 
-from journal.authority import ALL_OPERATIONS, Authority, Lifetime, Patterns
+from isolation.destinations import spell_out
+from journal.authority import ALL_OPERATIONS, Authority, Lifetime, Network, Patterns, Port
 from journal.canonical import Count, Digest, Document
-from journal.entries import RequestOp
+from journal.entries import Op
 from journal.paths import below
 
 
@@ -17,7 +20,8 @@ class Constraints(Document, frozen=True):
     scope: Patterns | None = None
     deny: Patterns | None = None
     allow: Patterns | None = None
-    operations: tuple[RequestOp, ...] | None = None
+    hide: Patterns | None = None
+    operations: tuple[Op, ...] | None = None
     max_file_bytes: Count | None = None
     max_bytes: Count | None = None
     max_changes: Count | None = None
@@ -25,23 +29,36 @@ class Constraints(Document, frozen=True):
     read_only: bool = False
     read: Patterns | None = None
     variables: Patterns | None = None
+    share: Patterns | None = None
+    # Relative to the workspace, where they lie in it.
+    scratch: Patterns | None = None
+    hosts: Patterns | None = None
+    forward: tuple[Port, ...] | None = None
+    network: Network | None = None
+    profile: str | None = None
     executable: Digest | None = None
     broker: Digest | None = None
+
+    def __post_init__(self) -> None:
+        if self.scope == ():
+            raise ValueError('an empty scope is ambiguous: write ["."] for the whole workspace')
 
 
 def _show(value: object) -> str:
     if isinstance(value, tuple):
-        return ", ".join(value) or "none"
+        return ", ".join(map(str, value)) or "none"
     return "none" if value is None else str(value)
 
 
 def _covers(folders: Sequence[str], paths: Sequence[str]) -> bool:
-    return all(any(below(folder, path) is not None for folder in folders) for path in paths)
+    normal = ["" if (folder := normpath(each)) == "." else folder for each in folders]
+    return all(any(below(folder, path) is not None for folder in normal) for path in paths)
 
 
 def violations(wanted: Constraints, authority: Authority) -> Iterator[str]:
     """Each names its rule, with what was expected and what the authority holds."""
     policy, launch = authority.policy, authority.launch
+    enclosed = launch is not None and launch.network != "open"
 
     def violation(rule: str, expected: str, actual: object) -> str:
         return f"{rule}: expected {expected}, but the authority has {_show(actual)}"
@@ -51,6 +68,7 @@ def violations(wanted: Constraints, authority: Authority) -> Iterator[str]:
         ("workspace", authority.workspace),
         ("principal", authority.principal),
         ("executable", authority.digests.executable),
+        ("profile", (launch and launch.profile) or "none"),
         ("broker", authority.digests.broker),
     ):
         if (expected := getattr(wanted, rule)) not in (None, actual):
@@ -59,21 +77,36 @@ def violations(wanted: Constraints, authority: Authority) -> Iterator[str]:
         most, limit = getattr(wanted, rule), getattr(policy, rule)
         if most is not None and (limit is None or limit > most):
             yield violation(rule, f"at most {most}", "no limit" if limit is None else limit)
-    if wanted.scope and not (policy.scope and _covers(wanted.scope, policy.scope)):
+    if wanted.scope and not _covers(wanted.scope, policy.scope or ("",)):
         yield violation("scope", f"nothing beyond {_show(wanted.scope)}", policy.scope or "the whole workspace")
-    if wanted.deny and not set(wanted.deny) <= set(policy.deny):
-        yield violation("deny", f"at least {_show(wanted.deny)}", policy.deny)
+    for rule, needed, patterns in (("deny", wanted.deny, policy.deny), ("hide", wanted.hide, policy.hide)):
+        if needed and not set(needed) <= set(patterns):
+            yield violation(rule, f"at least {_show(needed)}", patterns)
     # An exception that nobody declared could lift the declared deny patterns.
     allowed = () if wanted.allow is None and wanted.deny else wanted.allow
     for rule, permitted, held in (
         ("allow", allowed, policy.allow),
         ("operations", wanted.operations, ALL_OPERATIONS if policy.operations is None else policy.operations),
         ("variables", wanted.variables, launch.variables if launch else ("all",)),
+        (
+            "hosts",
+            wanted.hosts and tuple(p for h in wanted.hosts for p in spell_out(h)),
+            launch.hosts if launch and enclosed else ("all",),
+        ),
+        ("forward", wanted.forward, launch.forward if launch and enclosed else ("all",)),
     ):
         if permitted is not None and not set(held) <= set(permitted):
             yield violation(rule, f"at most {_show(permitted)}", held)
-    readable = launch.read if launch else ("/",)
-    if wanted.read is not None and not _covers(wanted.read, readable):
-        yield violation("read", f"nothing beyond {_show(wanted.read)}", readable)
+    scratch = tuple(below(authority.workspace, path) or path for path in launch.scratch) if launch else ()
+    for rule, folders, paths in (
+        ("read", wanted.read, launch.read if launch else ("/",)),
+        ("share", wanted.share, launch.share if launch else ()),
+        ("scratch", wanted.scratch, scratch),
+    ):
+        if folders is not None and not _covers(folders, paths):
+            yield violation(rule, f"nothing beyond {_show(folders)}", paths)
+    network = launch.network if launch else "open"
+    if wanted.network and get_args(Network).index(network) > get_args(Network).index(wanted.network):
+        yield violation("network", f"at most {wanted.network}", network)
     if wanted.read_only and not (launch and launch.workspace == "read-only"):
         yield violation("read_only", "a run with a read-only workspace", "no such launch")

@@ -40,6 +40,7 @@ class AdmissionPolicy(Document, frozen=True):
     accept_incomplete: bool = False
     accept_unconfined: bool = False
     accept_other_actors: bool = False
+    accept_open_network: bool = False
 
 
 def read_json(path: str, schema: type[T], what: str) -> T:

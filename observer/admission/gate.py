@@ -30,19 +30,27 @@ def declare(store: Store, constraints: Constraints) -> Declaration:
     return declaration
 
 
-def objections(verified: Verified, policy: AdmissionPolicy) -> Iterator[str]:
-    """Why `policy` does not accept an authentic interval."""
-    seal = verified.seal
-    if seal.status != "complete" and not policy.accept_incomplete:
-        yield f"status: expected complete, but it is {seal.status}"
-    if not verified.commitment.confinement and not policy.accept_unconfined:
+def objections(verified: Verified, policy: AdmissionPolicy, declared: Constraints | None = None) -> Iterator[str]:
+    """Why `policy` does not accept an authentic run. Constraints are on the authority of its first workspace."""
+    commitment = verified.commitment
+    if not commitment.confinement and not policy.accept_unconfined:
         yield "confinement: expected a confined run, but an unconfined client wrote it"
-    for gap in seal.tally.gaps:
-        if gap.reason not in policy.accept_gaps:
-            yield f"gaps: {gap.reason} is not accepted" + (f" ({', '.join(gap.paths[:5])})" if gap.paths else "")
-    if seal.tally.other_actors and not policy.accept_other_actors:
-        yield f"other actors: expected none, but {', '.join(seal.tally.other_actors)} changed the tree meanwhile"
-    yield from violations(policy.authority, verified.commitment.authority)
+    expects_open = policy.accept_open_network or (declared and declared.network == "open")
+    if commitment.confinement and commitment.confinement.network == "open" and not expects_open:
+        yield "network: expected none or a recorded one, but it was open"
+    for part in verified.parts:
+        where = f" in {part.commitment.authority.workspace}" if part is not verified else ""
+        tally = part.seal.tally
+        if part.seal.status != "complete" and not policy.accept_incomplete:
+            yield f"status: expected complete, but it is {part.seal.status}{where}"
+        for gap in tally.gaps:
+            if gap.reason not in policy.accept_gaps:
+                paths = f" ({', '.join(gap.paths[:5])})" if gap.paths else ""
+                yield f"gaps: {gap.reason} is not accepted{where}{paths}"
+        if tally.other_actors and not policy.accept_other_actors:
+            yield f"other actors: expected none, but {', '.join(tally.other_actors)} changed the tree meanwhile{where}"
+    for constraints in (policy.authority, *([declared] if declared else [])):
+        yield from violations(constraints, commitment.authority)
 
 
 def admit(
@@ -72,12 +80,10 @@ def admit(
             else f"declaration: it was used up by interval {earlier.interval}"
             for earlier in transaction.earlier(admission.interval, admission.declaration)
         ]
-        if declaration:
-            reasons += violations(declaration.constraints, commitment.authority)
-        elif policy is None:
+        if declaration is None and policy is None:
             problem = "this store did not make the one that it answers" if reference else "it answers none"
             reasons.append(f"declaration: {problem}. Run `observer declare` before the run, or give --policy")
-        reasons += objections(verified, policy or AdmissionPolicy())
+        reasons += objections(verified, policy or AdmissionPolicy(), declaration.constraints if declaration else None)
         if reasons:
             raise NotAdmitted(commitment.interval, reasons)
 

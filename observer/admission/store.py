@@ -71,6 +71,8 @@ class Transaction:
 class Store:
     def __init__(self, path: str) -> None:
         self._path = Path(path)
+        if not self._path.name or self._path.is_dir():
+            raise WrongCall(f"--store takes the path of a file, which '{path}' is not")
         self._checked = False
 
     def create(self, trust: Trust) -> None:

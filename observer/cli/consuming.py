@@ -5,24 +5,22 @@ from argparse import Namespace
 from collections.abc import Iterator
 from functools import partial
 
-import msgspec
-
 from journal.bundle import MAX_LINE_BYTES
 from journal.errors import BadEvidence, WrongCall
 from journal.intervals import LIMITS_OF_CLAIM
 from journal.log.heads import Trust
-from journal.rules import check_policy
+from journal.paths import below
 from journal.verify import Verified, verify
 from observer.admission import gate
 from observer.admission.constraints import Constraints
 from observer.admission.documents import AdmissionPolicy, read_json, read_toml
 from observer.admission.store import Store
-from observer.cli import launching, options, output
+from observer.cli import options, output
 from observer.cli.exits import REFUSED, UNDECIDABLE, YES
 from observer.cli.output import plural
 from observer.cli.summaries import counts_text
 from observer.client import calls
-from observer.client.places import absolute
+from observer.client.places import absolute, spelled
 
 
 def _lines(path: str) -> Iterator[bytes]:
@@ -38,7 +36,7 @@ def verify_bundle(arguments: Namespace) -> int:
         verdict, status, facts = "refused", REFUSED, {}
         report = {"verified": [], "blocks": [str(error)], "not_checked": ["all that follows that fault"], "limits": []}
     else:
-        complete = verified.seal.status == "complete"
+        complete = all(part.seal.status == "complete" for part in verified.parts)
         verdict, status = ("valid", YES) if complete else ("incomplete", UNDECIDABLE)
         facts, report = _facts(verified), _report(verified, trust)
     if arguments.json:
@@ -66,6 +64,7 @@ def _facts(verified: Verified) -> dict[str, object]:
         "confinement": commitment.confinement,
         "custody": commitment.custody,
         "key": verified.key,
+        "shared": [_facts(other) for other in verified.others],
     }
 
 
@@ -90,6 +89,13 @@ def _report(verified: Verified, trust: Trust) -> dict[str, list[str]]:
         checked.append(f"{plural(verified.contents, 'content')} against their digests")
     else:
         unchecked.append("contents: the bundle holds only their digests")
+    for other in verified.others:
+        checked.append(f"the same for the run's workspace {other.commitment.authority.workspace}")
+    policy = commitment.authority.policy
+    if policy.deny or policy.hide or policy.protect:
+        unchecked.append("what a renamed folder carried, against the patterns: the broker did that")
+    if policy.guard_git:
+        unchecked.append("that git's hooks and settings stayed harmless: the broker did that")
     unchecked.append("whether this interval was admitted before, or answers a declaration: `admit` does that")
     return {
         "verified": checked,
@@ -100,19 +106,30 @@ def _report(verified: Verified, trust: Trust) -> dict[str, list[str]]:
 
 
 def declare(arguments: Namespace) -> None:
-    workspace = options.workspace_of(arguments)
-    limits = options.limits_of(arguments, workspace)
-    policy = calls.policy_of(absolute(workspace), limits)
-    command = launching.command_of(arguments)
-    constraints = Constraints(
-        name=arguments.name,
-        read_only=arguments.read_only,
-        read=launching.read_paths_of(arguments) or None,
-        variables=launching.variable_names_of(arguments) or None,
-        executable=launching.find_executable(command[0], os.path.realpath(arguments.folder))[1] if command else None,
+    from observer.runs.plan import find_executable, policy_of, reachable
+
+    workspace, settings, command = (
+        options.workspace_of(arguments),
+        options.settings_of(arguments),
+        options.command_of(arguments),
     )
-    constraints = msgspec.structs.replace(constraints, **{name: getattr(policy, name) for name in limits})
-    check_policy(policy)
+    policy = policy_of(settings, workspace)
+    hosts, forward = reachable(settings.allow_hosts or (), settings.forward or ())
+    limits = {key: getattr(policy, key) for key in calls.Limits.__annotations__ if getattr(settings, key) is not None}
+    constraints = Constraints(
+        **{**limits, "scope": policy.scope or None},
+        name=settings.name and spelled(settings.name),
+        read_only=bool(settings.read_only),
+        read=tuple(map(absolute, settings.read or ())) or None,
+        share=tuple(map(absolute, settings.share or ())) or None,
+        scratch=tuple(spelled(below(workspace, path) or path) for path in settings.scratch or ()) or None,
+        variables=tuple(spelled(setting.partition("=")[0]) for setting in settings.env or ()) or None,
+        hosts=tuple(hosts) if hosts or forward else None,
+        forward=tuple(forward) if hosts or forward else None,
+        network=settings.network,
+        profile=settings.profile and spelled(settings.profile),
+        executable=find_executable(command[0], os.path.realpath(arguments.folder))[1] if command else None,
+    )
     output.print_json(gate.declare(Store(arguments.store), constraints))
 
 

@@ -12,6 +12,10 @@ from observer.cli.parser import parse
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if None in (sys.stdin, sys.stdout, sys.stderr):
+        # The next file to be opened would take the closed stream's place.
+        print("observer: standard input, output or error is closed: redirect it to /dev/null", file=sys.stderr)
+        return exits.WRONG_CALL
     arguments = parse(sys.argv[1:] if argv is None else argv)
     module, function = arguments.handler.split(".")
     try:

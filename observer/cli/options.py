@@ -2,11 +2,16 @@
 
 import os
 from argparse import Namespace
-from typing import cast
+from typing import TYPE_CHECKING
+
+import msgspec
 
 from journal.errors import WrongCall
-from observer.client.calls import Limits
 from observer.client.places import find_workspace
+
+if TYPE_CHECKING:
+    from observer.admission.documents import Declaration
+    from observer.runs.settings import Settings
 
 
 def require_folder(arguments: Namespace) -> str:
@@ -21,15 +26,32 @@ def workspace_of(arguments: Namespace) -> str:
     return find_workspace(os.path.realpath(arguments.folder))
 
 
-def from_folder(arguments: Namespace, workspace: str, path: str) -> str:
-    """A path that was typed in the current folder or in -C's, as the workspace sees it."""
+def from_folder(arguments: Namespace, path: str) -> str:
+    """A path that was typed in the current folder or in -C's."""
     if not path:
         raise WrongCall("a path cannot be empty")
-    return os.path.relpath(os.path.join(os.path.realpath(arguments.folder), path), workspace)
+    placed: str = os.path.normpath(os.path.join(os.path.realpath(arguments.folder), path))
+    return placed
 
 
-def limits_of(arguments: Namespace, workspace: str) -> Limits:
-    given = {name: value for name in Limits.__annotations__ if (value := getattr(arguments, name)) is not None}
-    if "scope" in given:
-        given["scope"] = [from_folder(arguments, workspace, path) for path in given["scope"]]
-    return cast("Limits", given)
+def settings_of(arguments: Namespace) -> "Settings":
+    from observer.runs.settings import Settings
+
+    given = {key: value for key in Settings.__struct_fields__ if (value := getattr(arguments, key, None)) is not None}
+    for key in {"scope", "read", "share", "scratch"} & given.keys():
+        given[key] = [from_folder(arguments, os.path.expanduser(path)) for path in given[key]]
+    try:
+        return msgspec.convert(given, Settings)
+    except msgspec.ValidationError as error:
+        raise WrongCall(f"an option is not valid: {error}") from None
+
+
+def declaration_of(arguments: Namespace) -> "Declaration | None":
+    from observer.admission.documents import Declaration, read_json
+
+    return read_json(arguments.declaration, Declaration, "declaration") if arguments.declaration else None
+
+
+def command_of(arguments: Namespace) -> list[str]:
+    command: list[str] = arguments.command
+    return command[1:] if command[:1] == ["--"] else command

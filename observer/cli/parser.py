@@ -24,7 +24,7 @@ def _limits(parser: Parser) -> None:
     add("--scope", action="append", metavar="P", help="change nothing outside this path (repeatable)")
     add("--deny", action="append", metavar="GLOB", help="change nothing that matches, as in .gitignore (repeatable)")
     add("--allow", action="append", metavar="GLOB", help="an exception to the deny patterns (repeatable)")
-    add("--operations", type=values.operations, metavar="LIST", help="out of write,remove,rename,mkdir,link,chmod")
+    add("--operations", type=values.operations, metavar="LIST", help="out of " + ",".join(values.OPERATIONS))
     add("--max-file-bytes", type=values.size, metavar="SIZE", help="the largest file, such as 10M")
     add("--max-bytes", type=values.size, metavar="SIZE", help="the most bytes written in all")
     add("--max-changes", type=values.count, metavar="N", help="the most changes in all")
@@ -34,9 +34,17 @@ def _limits(parser: Parser) -> None:
 def _launch(parser: Parser) -> None:
     _limits(parser)
     add = parser.add_argument_group("sandbox").add_argument
-    add("--read-only", action="store_true", help="show the workspace read-only; the agent writes by socket")
+    add("--hide", action="append", metavar="GLOB", help="neither show nor change what matches (repeatable)")
     add("--read", action="append", metavar="PATH", help="also show this path of the host, read-only (repeatable)")
+    add("--share", action="append", metavar="DIR", help="a further workspace, recorded like the first (repeatable)")
+    add("--scratch", action="append", metavar="P", help="a fast, unobserved folder that is kept (repeatable)")
     add("--env", action="append", metavar="NAME[=VALUE]", help="pass or set a variable (repeatable)")
+    add("--profile", metavar="NAME", help="the agent's profile, or none (default: by the command's name)")
+    add("--read-only", action="store_const", const=True, help="no view: the agent writes by socket only")
+    add = parser.add_argument_group("network (default: none, or the profile's hosts)").add_argument
+    add("--allow-host", action="append", dest="allow_hosts", metavar="H[:PORT]", help="through a proxy (repeatable)")
+    add("--forward", action="append", type=values.count, metavar="PORT", help="a port of this machine (repeatable)")
+    add("--network", choices=["none", "open"], help="open is the host's whole network, unobserved")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- CMD...", help="the agent and its arguments")
 
 
@@ -47,6 +55,7 @@ def _declared(parser: Parser) -> None:
 def _run(parser: Parser) -> None:
     _declared(parser)
     parser.add_argument("--bundle", metavar="FILE", help="write the sealed interval's bundle here")
+    parser.add_argument("--dry-run", action="store_true", help="print what the agent could read, write and reach")
     _launch(parser)
 
 
@@ -122,6 +131,15 @@ def _declare(parser: Parser) -> None:
     _launch(parser)
 
 
+def _doctor(parser: Parser) -> None:
+    parser.add_argument("--apparmor", action="store_true", help="print the AppArmor profile that Ubuntu 24.04 needs")
+
+
+def _show(parser: Parser) -> None:
+    _interval(parser)
+    parser.add_argument("--reads", action="store_true", help="also list the versions that were read")
+
+
 def _broker(parser: Parser) -> None:
     parser.add_argument("action", choices=["serve", "status", "stop", "retire"])
     add = parser.add_argument_group("serve").add_argument
@@ -141,7 +159,7 @@ _COMMANDS: dict[str, tuple[str, str, Callable[[Parser], object]]] = {
     "chmod": ("writing.chmod", "change a mode", _chmod),
     "seal": ("writing.seal", "seal an interval that you opened", _interval),
     "log": ("review.log", "list the workspace's intervals", _log),
-    "show": ("review.show", "show what happened in an interval", _interval),
+    "show": ("review.show", "show what happened in an interval", _show),
     "cat": ("review.cat", "print a stored content", lambda parser: parser.add_argument("sha256", type=values.sha256)),
     "export": ("evidence.export", "write an interval's evidence to a file", _export),
     "trust": ("evidence.trust", "print the pins that a consumer needs: keys and log head", lambda _: None),
@@ -149,6 +167,7 @@ _COMMANDS: dict[str, tuple[str, str, Callable[[Parser], object]]] = {
     "verify": ("consuming.verify_bundle", "check a bundle offline", _verify),
     "declare": ("consuming.declare", "record, before a run, what you will admit", _declare),
     "admit": ("consuming.admit", "accept a bundle, at most once", _admit),
+    "doctor": ("doctor.doctor", "check all that a run needs, and name each fix", _doctor),
     "broker": ("operating.broker", "serve, ask or stop the broker, or retire a damaged chain", _broker),
 }
 

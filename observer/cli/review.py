@@ -5,9 +5,10 @@ from argparse import Namespace
 
 import msgspec
 
-from broker.protocol.replies import Done, Summary
+from broker.protocol.replies import Done, Row, Summary
 from broker.protocol.requests import Cat
 from observer.cli import options, output
+from observer.cli.output import plural
 from observer.cli.summaries import SHORT_ID, counts_text, gap_lines, row_text
 from observer.client.blocking import Client
 from observer.client.core import Call
@@ -25,7 +26,7 @@ def log(arguments: Namespace) -> None:
     if arguments.json:
         output.print_json(summaries)
         return
-    if not summaries:
+    if not summaries and arguments.limit != 0:
         output.say(f"observer: {workspace} has no interval yet", sys.stderr)
     for summary in summaries:
         gaps = f"; gaps: {', '.join(gap.reason for gap in summary.gaps)}" if summary.gaps else ""
@@ -37,19 +38,23 @@ def show(arguments: Namespace) -> None:
     with Client() as client:
         summary, rows = client.show(options.workspace_of(arguments), arguments.interval)
     if arguments.json:
-        output.print_json({**msgspec.structs.asdict(summary), "changes": rows})
+        lists: dict[str, list[Row]] = {"changes": [], "reads": [], "connections": []}
+        for row in rows:
+            lists[{"read": "reads", "connect": "connections"}.get(row.op, "changes")].append(row)
+        output.print_json({**msgspec.structs.asdict(summary), **lists})
         return
+    rows = [row for row in rows if arguments.reads or row.op != "read"]
     for label, text in _facts(summary):
         output.say(f"{label:<10}{text}")
     if rows:
         output.say()
-    width = len(str(rows[-1].record)) if rows else 0
+    width = len(str(max((row.record for row in rows), default=0)))
     for row in rows:
         output.say(f"{row.record:>{width}}  {row_text(row, summary.actor)}")
 
 
 def _facts(summary: Summary) -> list[tuple[str, str]]:
-    policy = summary.authority.policy
+    policy, launch = summary.authority.policy, summary.authority.launch
     confined = "confined" if summary.confinement else "unconfined"
     facts = [
         ("interval", f"{summary.id} ({summary.status})"),
@@ -60,10 +65,15 @@ def _facts(summary: Summary) -> list[tuple[str, str]]:
         ("scope", ", ".join(policy.scope)),
         ("deny", ", ".join(policy.deny)),
         ("allow", ", ".join(policy.allow)),
+        ("hidden", ", ".join(policy.hide)),
+        ("scratch", f"{', '.join(launch.scratch)} (not observed)" if launch and launch.scratch else ""),
+        ("network", "open (not observed)" if launch and launch.network == "open" else ""),
         ("before", summary.before_root),
         ("after", summary.after_root or ""),
         ("requests", counts_text(summary.counts)),
-        *(("gap", line) for line in gap_lines(summary.gaps)),
+        ("read", plural(summary.versions_read, "version") if summary.versions_read else ""),
+        *(("shared", f"{other.workspace}: {counts_text(other.counts)}") for other in summary.shared),
+        *(("gap", line) for part in (summary, *summary.shared) for line in gap_lines(part.gaps)),
     ]
     return [(label, text) for label, text in facts if text]
 

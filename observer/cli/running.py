@@ -3,79 +3,140 @@
 import os
 import sys
 from argparse import Namespace
+from collections.abc import Iterator
 
-from broker.protocol.replies import Row, Summary
+from broker.protocol.replies import Progress, Row, Summary
 from broker.protocol.requests import Open
-from journal.authority import Authority, Launch, digests_of
+from isolation.requirements import check_machine
+from isolation.sandbox import SetUpFailed
+from journal.authority import Authority, digests_of
 from journal.errors import WrongCall
 from observer.admission.constraints import Constraints, violations
-from observer.cli import launching, options, output
-from observer.cli.exits import RUN_FAILED
-from observer.cli.summaries import SHORT_ID, gap_lines, headline
+from observer.cli import options, output
+from observer.cli.effects import Effects
+from observer.cli.exits import RUN_FAILED, YES
+from observer.cli.summaries import SHORT_ID, gap_lines
 from observer.client import calls
 from observer.client.blocking import Client
-from observer.client.places import absolute, spelled
-from observer.launch import Run, launch, with_protection
-
-_DENIALS_SHOWN = 5
+from observer.runs.launch import launch
+from observer.runs.plan import RunPlan, plan_run
+from observer.runs.settings import resolve
 
 
 def run(arguments: Namespace) -> int:
-    command = launching.command_of(arguments)
+    try:
+        return _run(arguments)
+    except SetUpFailed as failure:
+        output.say(f"observer: the agent was not started: {failure}", sys.stderr)
+        for check in check_machine(view=not arguments.read_only):
+            if check.problem:
+                output.say(f"  {check.name}: {check.problem}. {check.fix}", sys.stderr)
+        return RUN_FAILED
+
+
+def _run(arguments: Namespace) -> int:
+    command = options.command_of(arguments)
     if not command:
-        raise WrongCall("name the agent: observer run --read-only -- CMD...")
-    if not arguments.read_only:
-        raise WrongCall("give --read-only: the agent sees the workspace read-only, and writes with `observer write`")
-    for path in arguments.read or ():
-        if not os.path.exists(path):
-            raise WrongCall(f"--read {path}: no such file or folder")
+        raise WrongCall("name the agent: observer run -- CMD...")
     folder, workspace = options.require_folder(arguments), options.workspace_of(arguments)
-    executable, digest = launching.find_executable(command[0], folder)
-    declaration = launching.declaration_of(arguments)
-    request = Open(
-        absolute(workspace),
-        spelled(arguments.name or os.path.basename(command[0])),
-        with_protection(calls.policy_of(absolute(workspace), options.limits_of(arguments, workspace))),
-        declaration.reference if declaration else None,
-        Launch("read-only", "none", digest, launching.read_paths_of(arguments), launching.variable_names_of(arguments)),
-    )
-    if declaration:
-        _warn_of_violations(declaration.constraints, request)
+    declaration = options.declaration_of(arguments)
     bundle = output.OutputFile(arguments.bundle) if arguments.bundle else None
-    readable = [executable, *(arguments.read or ())]
-    planned = Run(request, [executable, *command[1:]], folder, readable, launching.variables_of(arguments))
+    resolved = resolve(options.settings_of(arguments), workspace)
+    plan = plan_run(resolved, command, folder, workspace, declaration.reference if declaration else None)
+    if declaration:
+        plan.notices.extend(_objections(declaration.constraints, plan.request))
+    _announce(plan)
+    if arguments.dry_run:
+        _print_plan(plan, as_json=arguments.json)
+        return YES
 
     with Client() as client:
-        status, summary = launch(client, planned)
+        status, summary = launch(client, plan, _ProgressLine())
+        _announce(plan)
         if arguments.json:
             output.print_json(summary, sys.stderr)
         else:
-            _print_summary(client, workspace, summary)
+            for line in _summary_lines(client, workspace, summary):
+                output.say(line, sys.stderr)
         if bundle:
             with bundle.writing() as file:
                 client.export(file.write, workspace, summary.id)
     return status if summary.status == "complete" else RUN_FAILED
 
 
-def _warn_of_violations(constraints: Constraints, request: Open) -> None:
+def _announce(plan: RunPlan) -> None:
+    for notice in dict.fromkeys(plan.notices):
+        output.say(f"observer: {notice}", sys.stderr)
+    plan.notices.clear()
+
+
+def _objections(constraints: Constraints, request: Open) -> Iterator[str]:
     digests = digests_of(request.policy, request.launch, constraints.broker or "")
     authority = Authority(request.workspace, request.name, os.geteuid(), request.policy, digests, launch=request.launch)
-    for violation in violations(constraints, authority):
-        output.say(f"observer: the consumer will refuse this run: {violation}", sys.stderr)
+    return (f"the consumer will refuse this run: {violation}" for violation in violations(constraints, authority))
 
 
-def _print_summary(client: Client, workspace: str, summary: Summary) -> None:
-    lines = [f"observer: sealed {headline(summary)}"]
-    denials: dict[str, None] = {}
+class _ProgressLine:
+    """On a terminal it rewrites itself. Elsewhere it says once what is going on."""
 
-    def note(row: Row) -> None:
-        if row.outcome == "denied" and row.interval == summary.id and len(denials) < _DENIALS_SHOWN:
-            denials[f"  denied: {row.detail}"] = None
+    def __init__(self) -> None:
+        self._is_shown = False
 
-    if summary.counts.denied:
-        client.perform(calls.showing(workspace, summary.id, calls.lines_of(Row, note)))
-    lines += [*denials, *(f"  gap {line}" for line in gap_lines(summary.gaps))]
-    if summary.counts.attempted or summary.gaps:
-        lines.append(f"  see: observer show {summary.id[:SHORT_ID]}")
-    for line in lines:
-        output.say(line, sys.stderr)
+    def __call__(self, progress: Progress | None) -> None:
+        if sys.stderr.isatty() and (progress or self._is_shown):
+            text = (
+                f"observer: hashing the workspace: {progress.files:,} files, {progress.bytes >> 20:,} MiB"
+                if progress
+                else ""
+            )
+            print(f"\r{text}\x1b[K", end="", file=sys.stderr, flush=True)
+        elif progress and not self._is_shown:
+            print("observer: hashing the workspace; later runs hash only what has changed", file=sys.stderr)
+        self._is_shown = bool(progress)
+
+
+def _summary_lines(client: Client, workspace: str, summary: Summary) -> Iterator[str]:
+    effects, short, parts = Effects(summary.actor), summary.id[:SHORT_ID], (summary, *summary.shared)
+    is_eventful = any(part.counts.attempted or part.connections_made or part.connections_refused for part in parts)
+    if is_eventful:
+        client.perform(calls.showing(workspace, summary.id, calls.lines_of(Row, effects.add), reads=False))
+    yield f"observer: sealed {short} {summary.status}: {effects.headline()}"
+    yield from (f"  {line}" for line in effects.lines())
+    yield from (f"  gap        {line}" for part in parts for line in gap_lines(part.gaps))
+    if is_eventful or any(part.gaps for part in parts):
+        yield f"  next       observer show {short}, or observer export {short} -o run.bundle"
+
+
+def _print_plan(plan: RunPlan, *, as_json: bool) -> None:
+    request, blueprint, launch = plan.request, plan.blueprint, plan.request.launch
+    assert launch
+    policy, layout = request.policy, blueprint.layout
+    recorded = "by socket, recorded" if launch.workspace == "read-only" else "recorded"
+    reach = [*launch.hosts, *(f"this machine's port {port}" for port in launch.forward)]
+    sections = {
+        "write": [
+            *(f"{place} ({recorded})" for place in (request.workspace, *launch.share)),
+            *(
+                f"{place} (not observed; kept in {layout.writable[place]})"
+                for place in layout.writable
+                if place in launch.scratch
+            ),
+            *(f"~/{path} (not observed; goes back to the host)" for path in launch.returns),
+            f"{', '.join(dict.fromkeys((*layout.private, plan.home)))} (private; gone afterwards)",
+        ],
+        "scope": list(policy.scope),
+        "denied": list(policy.deny),
+        "protected": ["git's hooks, and its settings that run code", ", ".join(policy.protect)],
+        "allowed": list(policy.allow),
+        "hidden": list(policy.hide),
+        "read": [*layout.shown, *(f"~/{path} (a copy)" for path in (plan.profile.copy if plan.profile else ()))],
+        "reach": ["the whole network (not observed)"] if launch.network == "open" else reach or ["nothing"],
+        "variables": [", ".join(sorted(blueprint.environment))],
+        "profile": [launch.profile or "none"],
+    }
+    if as_json:
+        output.print_json({**sections, "request": request})
+        return
+    for title, lines in sections.items():
+        for number, line in enumerate(lines):
+            output.say(f"{'' if number else title:<11}{line}")

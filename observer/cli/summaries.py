@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from broker.protocol.replies import Row, Summary
 from journal.intervals import Counts, GapSummary
+from journal.paths import join
 from observer.cli.output import plural
 
 SHORT_ID = 12
@@ -27,7 +28,7 @@ def headline(summary: Summary) -> str:
 
 
 def row_text(row: Row, own_actor: str) -> str:
-    what = " ".join(filter(None, (row.op if row.op != "gap" else row.reason, row.path)))
+    what = " ".join(filter(None, (row.op if row.op != "gap" else row.reason, join(row.workspace or "", row.path))))
     if row.to or row.target:
         what += f" -> {row.to or row.target}"
     elif row.op == "chmod" and row.mode:

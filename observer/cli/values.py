@@ -3,6 +3,7 @@
 import re
 from argparse import ArgumentTypeError
 
+OPERATIONS = ("write", "remove", "rename", "mkdir", "link", "chmod", "touch", "special")
 _SIZES = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 _DURATIONS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
@@ -41,6 +42,6 @@ def expectation(text: str) -> str:
 
 
 def operations(text: str) -> list[str]:
-    operation = "(write|remove|rename|mkdir|link|chmod)"
-    _match(rf"{operation}(, ?{operation})*", text, "a list out of write,remove,rename,mkdir,link,chmod")
+    operation = f"({'|'.join(OPERATIONS)})"
+    _match(rf"{operation}(, ?{operation})*", text, f"a list out of {','.join(OPERATIONS)}")
     return [name.strip() for name in text.lower().split(",")]

@@ -10,11 +10,10 @@ import msgspec
 
 from broker.protocol.replies import Result, Summary
 from broker.protocol.requests import Open
-from journal.paths import unspell
+from journal.paths import below, unspell
 from observer.cli import options, output
 from observer.cli.exits import UNDECIDABLE, YES
 from observer.cli.summaries import gap_lines, headline
-from observer.client import calls
 from observer.client.blocking import Client
 from observer.client.changes import Batch
 from observer.client.core import Call
@@ -22,12 +21,12 @@ from observer.client.places import absolute, spelled
 
 
 def open_interval(arguments: Namespace) -> None:
-    from observer.cli.launching import declaration_of
+    from observer.runs.plan import policy_of
 
     options.require_folder(arguments)
     workspace = options.workspace_of(arguments)
-    policy = calls.policy_of(absolute(workspace), options.limits_of(arguments, workspace))
-    declaration = declaration_of(arguments)
+    policy = policy_of(options.settings_of(arguments), workspace)
+    declaration = options.declaration_of(arguments)
     reference = declaration.reference if declaration else None
     request = Open(absolute(workspace), spelled(arguments.name or "client"), policy, reference)
     with Client() as client:
@@ -54,10 +53,11 @@ def seal(arguments: Namespace) -> int:
 def _request(arguments: Namespace) -> Iterator[tuple[Batch[Result], Callable[[str], str]]]:
     """Gives a batch to fill and a way to place typed paths, and applies the batch when the block ends."""
     with Client() as client:
-        run_workspace = client.connect().workspace
+        welcome, here = client.connect(), absolute(arguments.folder)
+        run_workspace = next((each for each in welcome.shared if below(each, here) is not None), welcome.workspace)
         workspace = os.fsdecode(unspell(run_workspace)) if run_workspace else options.workspace_of(arguments)
         batch = client.resume(workspace, arguments.interval.lower()).batch()
-        yield batch, lambda path: options.from_folder(arguments, workspace, path)
+        yield batch, lambda path: os.path.relpath(options.from_folder(arguments, path), workspace)
         result = batch.apply(id=arguments.id)
     for path in result.conflicts:
         output.say(f"observer: a newer '{path}' was displaced and stored; see `observer show`", sys.stderr)

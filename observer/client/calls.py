@@ -8,11 +8,11 @@ import msgspec
 from broker.protocol import requests
 from broker.protocol.replies import Done, Summary, Welcome
 from journal.authority import Policy
-from journal.entries import RequestOp
+from journal.entries import Op
 from journal.errors import WrongCall
 from journal.paths import below
 from observer.client.core import Call
-from observer.client.places import AnyPath, absolute, within
+from observer.client.places import AnyPath, absolute, spelled, within
 
 T = TypeVar("T")
 
@@ -23,7 +23,8 @@ class Limits(TypedDict, total=False):
     scope: Sequence[AnyPath]
     deny: Sequence[str]
     allow: Sequence[str]
-    operations: Sequence[RequestOp]
+    hide: Sequence[str]
+    operations: Sequence[Op]
     max_file_bytes: int
     max_bytes: int
     max_changes: int
@@ -35,8 +36,13 @@ def policy_of(workspace: str, limits: Limits) -> Policy:
         raise WrongCall("scope takes a list of paths")
     scope = [within(workspace, path) for path in limits.get("scope", ())]
     whole = "." in scope or workspace in scope
+    given: dict[str, object] = {**limits, "scope": [] if whole else scope}
+    for key in {"deny", "allow", "hide"} & given.keys():
+        if isinstance(patterns := given[key], list | tuple):
+            # A pattern's leading slash is the workspace's top, so an absolute path would match nothing.
+            given[key] = [f"/{inner}" if (inner := below(workspace, text)) else text for text in map(spelled, patterns)]
     try:
-        return msgspec.convert({**limits, "scope": [] if whole else scope}, Policy)
+        return msgspec.convert(given, Policy)
     except msgspec.ValidationError as error:
         raise WrongCall(f"these limits are not valid: {error}") from None
 
@@ -52,9 +58,9 @@ def opening(path: AnyPath, name: str, limits: Limits) -> Call[Summary]:
 
 def own_run(welcome: Welcome, path: AnyPath, limits: Limits) -> tuple[str, str] | None:
     """Inside a run, opening its workspace as it is gives the run's workspace and interval."""
-    if welcome.workspace and welcome.interval and not limits and below(welcome.workspace, absolute(path)) == "":
-        return welcome.workspace, welcome.interval
-    return None
+    workspace = absolute(path)
+    interval = welcome.interval if workspace == welcome.workspace else welcome.shared.get(workspace)
+    return (workspace, interval) if interval and not limits else None
 
 
 def sealing(workspace: str, interval: str) -> Call[Summary]:
@@ -65,8 +71,8 @@ def listing(path: AnyPath, limit: int | None, into: list[Summary]) -> Call[Done]
     return Call(requests.Log(absolute(path), limit), Done, sink=lines_of(Summary, into.append))
 
 
-def showing(path: AnyPath, interval: str, sink: Callable[[bytes], object]) -> Call[Summary]:
-    return Call(requests.Show(absolute(path), interval), Summary, sink=sink)
+def showing(path: AnyPath, interval: str, sink: Callable[[bytes], object], *, reads: bool = True) -> Call[Summary]:
+    return Call(requests.Show(absolute(path), interval, reads), Summary, sink=sink)
 
 
 def exporting(

@@ -6,7 +6,7 @@ from typing import Any, Generic, Protocol, TypeVar
 import msgspec
 
 from broker.protocol.framing import CHUNK_BYTES, END_OF_STREAM, FrameBuffer, frame
-from broker.protocol.replies import MALFORMED, Done, Failure
+from broker.protocol.replies import MALFORMED, Done, Failure, Progress
 from broker.protocol.requests import Message, Submit
 from journal.errors import ObserverError, OutcomeUnknown, Unreachable, WrongCall
 
@@ -24,6 +24,7 @@ Content = bytes | bytearray | memoryview | Readable
 class _Envelope(msgspec.Struct):
     ok: msgspec.Raw = msgspec.Raw()
     error: Failure | None = None
+    progress: Progress | None = None
 
 
 _decode_envelope = msgspec.json.Decoder(_Envelope).decode
@@ -38,11 +39,13 @@ class Call(Generic[T]):
         reply: type[T],
         contents: Sequence[Content] = (),
         sink: Callable[[bytes], object] | None = None,
+        on_progress: Callable[[Progress], None] = lambda _: None,
     ) -> None:
         self.request = request
         self._reply = reply
         self._contents = contents
         self._sink = sink
+        self._on_progress = on_progress
         # Until then, the connection is in the middle of this call and good for no other.
         self.is_over = False
 
@@ -63,11 +66,13 @@ class Call(Generic[T]):
 
     def incoming(self, frames: FrameBuffer) -> Generator[None, bytes, T]:
         """Yields whenever it needs bytes, and takes empty ones as the end of the connection."""
-        result: T = self._open((yield from self._frame(frames)), self._reply)
+        while (envelope := _decode_envelope((yield from self._frame(frames)))).progress:
+            self._on_progress(envelope.progress)
+        result: T = self._open(envelope, self._reply)
         if self._sink:
             while chunk := (yield from self._frame(frames)):
                 self._sink(chunk)
-            self._open((yield from self._frame(frames)), Done)
+            self._open(_decode_envelope((yield from self._frame(frames))), Done)
         self.is_over = True
         return result
 
@@ -79,8 +84,7 @@ class Call(Generic[T]):
             frames.feed(data)
         return payload
 
-    def _open(self, payload: bytes, schema: Any) -> Any:
-        envelope = _decode_envelope(payload)
+    def _open(self, envelope: _Envelope, schema: Any) -> Any:
         if envelope.error:
             # The broker hangs up on a request that it cannot parse.
             self.is_over = envelope.error.reason != MALFORMED

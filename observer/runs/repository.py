@@ -1,0 +1,155 @@
+"""What a launcher needs to know of a git repository.
+
+A repository's configuration can make git run code, so whatever reads objects runs in a sandbox with nothing to write.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator, Sequence
+from hashlib import sha256
+from pathlib import Path
+
+from isolation.arguments import mount_arguments
+from isolation.host import system_layout
+from isolation.sandbox import SetUpFailed
+from journal.authority import MAX_PATTERNS, Committed
+from journal.errors import Refused
+from journal.paths import below, join, spell
+from journal.rules import Globs
+
+# How far back a version of a protected path counts as committed, beside the one at HEAD.
+RECENT_COMMITS = 500
+_GIT = "git -c safe.directory='*' -c core.fsmonitor= -c log.showSignature=false"
+_RAW_CHANGE = re.compile(rb":(\d+) (\d+) ([0-9a-f]+) ([0-9a-f]+) \w+\0([^\0]+)\0")
+_LINK_MODE, _FILE_MODES = b"120000", (b"100644", b"100755")
+
+
+def _pointer(path: Path, prefix: str = "") -> Path | None:
+    """Where a one-line file of git's leads."""
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        return (path.parent / os.fsdecode(file.read(4096)).removeprefix(prefix).rstrip("\r\n")).resolve()
+
+
+def _git_config(*arguments: str, cwd: str) -> list[tuple[str, str, str]]:
+    """Origin, key and value of each setting. Reading them runs nothing."""
+    command = ["git", "config", "-z", "--show-origin", "--includes", "--list", *arguments]
+    listed = subprocess.run(command, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, check=False).stdout
+    fields = os.fsdecode(listed).split("\0")
+    settings = (
+        (origin, *setting.partition("\n")[::2]) for origin, setting in zip(fields[::2], fields[1::2], strict=False)
+    )
+    return [(origin.removeprefix("file:"), key, value) for origin, key, value in settings]
+
+
+class Repository:
+    """It may be none: then it has no folders, and nothing was committed."""
+
+    def __init__(self, top: str) -> None:
+        self.top = top
+        marker = Path(top, ".git")
+        self.folder = marker if marker.is_dir() else _pointer(marker, "gitdir: ")
+        self.common = self.folder and (_pointer(self.folder / "commondir") or self.folder.resolve())
+        self.settings = _git_config(cwd=top) if shutil.which("git") else []
+
+    def value(self, key: str) -> str | None:
+        return next((value for _, name, value in reversed(self.settings) if name == key), None)
+
+    def outside_folder(self) -> str | None:
+        """The git folder of a linked worktree or a submodule. It must name this one, since anybody can name it."""
+        if not self.folder or not self.common or below(self.top, str(self.common)) is not None:
+            return None
+        if self.common != self.folder.resolve():
+            is_ours = self.folder.parent.parent == self.common and _pointer(self.folder / "gitdir") == Path(
+                self.top, ".git"
+            )
+        else:
+            worktree = self.value("core.worktree")
+            is_ours = worktree is not None and (self.common / worktree).resolve() == Path(self.top)
+        return str(self.common) if is_ours else None
+
+    def obeyed_paths(self) -> Iterator[str]:
+        """Wherever this repository's hooks and settings really lie."""
+        for origin, key, value in self.settings:
+            yield os.path.join(self.top, origin)
+            if key == "core.hookspath" or (key == "core.fsmonitor" and "/" in value):
+                yield from _with_contents(os.path.join(self.top, os.path.expanduser(value)))
+            elif key.startswith("include") and key.endswith(".path"):
+                yield os.path.join(self.top, os.path.dirname(origin), os.path.expanduser(value))
+        if self.common:
+            yield from _with_contents(str(self.common / "hooks"))
+
+    def _probe(self, script: str, *arguments: str, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+        git, bubblewrap = shutil.which("git"), shutil.which("bwrap")
+        if not git or not bubblewrap:
+            raise SetUpFailed("git and bubblewrap are needed to look into the repository")
+        system = system_layout()
+        shown = (os.path.dirname(os.path.dirname(os.path.realpath(git))), self.top, str(self.common))
+        layout = system._replace(shown={**system.shown, **{path: path for path in shown if path != "/"}})
+        command = [bubblewrap, *mount_arguments(layout), "--unshare-net", "--new-session", "--chdir", self.top]
+        environment = {"PATH": f"{os.path.dirname(os.path.realpath(git))}:/usr/bin:/bin"}
+        command += ["--", "/bin/sh", "-c", script, "sh", *arguments]
+        return subprocess.run(command, input=stdin, env=environment, capture_output=True, check=False)
+
+    def committed(self, patterns: Sequence[str]) -> tuple[Committed, ...]:
+        """The versions that git holds of the paths that match, at HEAD and in recent commits."""
+        if not self.common or not shutil.which("git"):
+            return ()
+        globs = (pattern[1:] if pattern.startswith("/") else f"**/{pattern}" for pattern in patterns)
+        pathspecs = [f":(glob){glob}{inside}" for glob in globs for inside in ("", "/**") if "\0" not in glob]
+        diff = f"{_GIT} diff-tree -r -z --no-renames --no-commit-id"
+        script = f"""{diff} "$({_GIT} hash-object -t tree /dev/null)" HEAD -- "$@"
+            {_GIT} rev-list --all -n {RECENT_COMMITS} | {diff} --stdin --root -- "$@" """
+        changes = _RAW_CHANGE.findall(self._probe(script, *pathspecs).stdout)
+        found = dict.fromkeys(
+            (path, mode == _LINK_MODE, blob)
+            for old_mode, new_mode, old, new, path in changes
+            for mode, blob in ((new_mode, new), (old_mode, old))
+            if mode in (_LINK_MODE, *_FILE_MODES)
+        )
+        wanted = list(found)[:MAX_PATTERNS]
+        names = b"".join(blob + b"\n" for *_, blob in wanted)
+        output, start = self._probe(f"{_GIT} cat-file --batch", stdin=names).stdout if wanted else b"", 0
+        versions = []
+        for path, is_link, _ in wanted:
+            if (end := output.find(b"\n", start)) < 0:
+                break
+            size, start = output[start:end].rpartition(b" ")[2], end + 1
+            if size.isdigit():
+                versions.append(Committed(spell(path), sha256(output[start : start + int(size)]).hexdigest(), is_link))
+                start += int(size) + 1
+        return tuple(dict.fromkeys(versions))
+
+    def known_paths(self) -> list[str]:
+        """Every path that its index or its history holds."""
+        listed = self._probe(
+            f"{_GIT} ls-files -z && {_GIT} log --all --reflog -m --root -z --name-only --no-renames --format="
+        )
+        if listed.returncode:
+            raise Refused(f"cannot tell what git holds in {self.top}: {os.fsdecode(listed.stderr).strip()}")
+        return [spell(path) for path in set(listed.stdout.split(b"\0")) if path]
+
+
+def _with_contents(path: str) -> list[str]:
+    return [path, *(os.path.join(path, name) for name in (os.listdir(path) if os.path.isdir(path) else ()))]
+
+
+def check_hidden(workspace: str, patterns: Sequence[str]) -> None:
+    """Refuse to hide what the agent could get back out of git."""
+    hidden = Globs(patterns)
+    for folder, subfolders, files in os.walk(workspace):
+        place = spell(os.fsencode(below(workspace, folder) or ""))
+        if ".git" in (*subfolders, *files) and not hidden.match(join(place, ".git")):
+            repository = Repository(folder)
+            inside = below(workspace, str(repository.common))
+            if not (inside and hidden.match(join(spell(os.fsencode(inside)), "objects"))):
+                for path in sorted(join(place, path) for path in repository.known_paths()):
+                    if hidden.match(path):
+                        git = join(place, ".git")
+                        raise Refused(f"'{path}' cannot be hidden, since git's objects hold it: add --hide '/{git}'")
+        subfolders[:] = [
+            name for name in subfolders if name != ".git" and not hidden.match(join(place, spell(os.fsencode(name))))
+        ]
