@@ -8,7 +8,8 @@ setup:
 demo: setup
 	@PATH="$(CURDIR)/$(BIN):$$PATH" scripts/demo
 
-test: setup
+test:
+	@scripts/setup tests
 	$(BIN)/pytest -n auto
 
 lint: setup

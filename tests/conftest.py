@@ -1,13 +1,17 @@
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.bench import Bench
+from tests.support.installs import call, chown, copy_sources, install
+from tests.support.rig import Rig
 from tests.support.site import Site
+
+ORDINARY_UID = 61010
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -57,7 +61,41 @@ def open_folder():
 
 
 @pytest.fixture
-def bench(tmp_path):
-    bench = Bench(tmp_path)
-    yield bench
-    bench.close()
+def rig(tmp_path):
+    rig = Rig(tmp_path)
+    yield rig
+    rig.close()
+
+
+@pytest.fixture(scope="session")
+def shared_folder():
+    with tempfile.TemporaryDirectory(prefix="observer-test-") as folder:
+        os.chmod(folder, 0o755)
+        yield Path(folder)
+
+
+@pytest.fixture(scope="session")
+def from_wheel(shared_folder):
+    sources = copy_sources(shared_folder / "source")
+    call(sys.executable, "-m", "build", "--wheel", "--outdir", shared_folder / "dist", sources)
+    return install(shared_folder / "from-wheel", next((shared_folder / "dist").glob("*.whl")))
+
+
+@pytest.fixture
+def as_root():
+    if os.geteuid() != 0:
+        pytest.skip("acting as other uids needs root")
+
+
+@pytest.fixture
+def user_site(as_root, open_folder, from_wheel):
+    """A site of an ordinary user's."""
+    site = Site(open_folder, from_wheel, ORDINARY_UID)
+    chown(open_folder, ORDINARY_UID)
+    yield site
+    site.close()
+
+
+@pytest.fixture(params=["site", "user_site"], ids=["as oneself", "as an ordinary user"])
+def either_site(request):
+    return request.getfixturevalue(request.param)

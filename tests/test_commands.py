@@ -76,5 +76,5 @@ def test_every_option_is_in_the_manual(site, command):
 
 def test_the_demo_tells_the_whole_story(site):
     story = subprocess.run([CHECKOUT / "scripts/demo"], env=site.env, capture_output=True, text=True, check=True).stdout
-    for part in ("Read-only file system", "denied", "sealed", "admitted interval", "replay", "refused"):
+    for part in ("Permission denied", "sealed", "transient", "denied", "admitted interval", "replay", "refused"):
         assert part in story

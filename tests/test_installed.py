@@ -1,19 +1,15 @@
 """The main job, with Observer installed outside the checkout."""
 
-import os
 import shutil
 import subprocess
-import sys
 import sysconfig
-import tempfile
-from pathlib import Path
 
 import pytest
 
+from tests.support.installs import call, chown, copy_sources, install
 from tests.support.reference import root_of
 from tests.support.site import Site
 
-CHECKOUT = Path(__file__).parents[1]
 BROKER, AGENT, STRANGER = 61001, 61002, 61003
 AGENT_SCRIPT = """
 set -e
@@ -28,40 +24,13 @@ if echo direct > lib/abc.py; then exit 1; fi
 if echo denied | observer write README; then exit 1; fi
 """
 
-as_root = pytest.mark.skipif(os.geteuid() != 0, reason="acting as other uids needs root")
 
-
-def call(*command, **options):
-    subprocess.run(command, check=True, capture_output=True, **options)
-
-
-def install(folder, requirement):
-    # Another uid cannot run a Python that lives under somebody's home.
-    call("/usr/bin/python3" if os.geteuid() == 0 else sys.executable, "-m", "venv", "--without-pip", folder)
-    constraints = CHECKOUT / "constraints.txt"
-    call(sys.executable, "-m", "pip", "--python", folder / "bin/python", "install", "-c", constraints, requirement)
-    return str(folder / "bin/observer")
-
-
-@pytest.fixture(scope="module")
-def sources():
-    with tempfile.TemporaryDirectory(prefix="observer-test-") as folder:
-        os.chmod(folder, 0o755)
-        shutil.copytree(CHECKOUT, Path(folder, "source"), ignore=shutil.ignore_patterns(".*", "__pycache__"))
-        yield Path(folder, "source")
-
-
-@pytest.fixture(scope="module")
-def from_wheel(sources):
-    call(sys.executable, "-m", "build", "--wheel", "--outdir", sources.parent / "dist", sources)
-    return install(sources.parent / "from-wheel", next((sources.parent / "dist").glob("*.whl")))
-
-
-@pytest.fixture(scope="module")
-def from_git(sources):
+@pytest.fixture
+def from_git(open_folder):
+    sources = copy_sources(open_folder / "source")
     commit = "git init -q && git add . && git -c user.name=Test -c user.email=test@example.invalid commit -qm all"
     call("sh", "-c", commit, cwd=sources)
-    return install(sources.parent / "from-git", f"git+file://{sources}")
+    return install(open_folder / "from-git", f"git+file://{sources}")
 
 
 def plant_repository(site):
@@ -71,10 +40,6 @@ def plant_repository(site):
     script = "ln -s lib/os.py link; ln -s /no dangling; echo > 'café 名前'; git init -q; git add .; git commit -qm all"
     subprocess.run(["sh", "-ec", script], cwd=site.workspace, env=site.env, check=True)
     assert sum(1 for _ in site.workspace.rglob("*")) > 1000
-
-
-def chown(top, uid):
-    call("chown", "-R", f"{uid}:{uid}", top)
 
 
 def do_the_main_job(site):
@@ -102,7 +67,7 @@ def test_the_main_job_on_a_real_repository(tmp_path, request, installed):
         site.close()
 
 
-@as_root
+@pytest.mark.usefixtures("as_root")
 def test_the_main_job_as_an_ordinary_user_beside_what_they_cannot_read(open_folder, from_wheel):
     site = Site(open_folder, from_wheel, AGENT)
     plant_repository(site)
@@ -112,15 +77,16 @@ def test_the_main_job_as_an_ordinary_user_beside_what_they_cannot_read(open_fold
         (site.workspace / "roots").mkdir()
         (site.workspace / "private").write_text("kept")
         (site.workspace / "private").chmod(0o600)
-        site.run("echo x | observer write private; echo x | observer write roots/f; true")
+        site.host("mkdir -m 555 ro")
+        site.run("for path in private roots/f ro/f; do echo x | observer write $path; done; true")
         assert site.gaps() == {"unobserved": ["private"]}
-        assert [row["reason"] for row in site.json("show")["changes"][1:]] == ["unobserved", "system"]
+        assert [row["reason"] for row in site.json("show")["changes"][1:]] == ["unobserved", "system", "permission"]
         assert (site.workspace / "private").read_text() == "kept"
     finally:
         site.close()
 
 
-@as_root
+@pytest.mark.usefixtures("as_root")
 def test_broker_and_agent_under_two_uids(open_folder, from_wheel):
     sites = {}
     for uid in (BROKER, AGENT, STRANGER):
@@ -141,6 +107,8 @@ def test_broker_and_agent_under_two_uids(open_folder, from_wheel):
         assert {row["peer"]["uid"] for row in agent.json("show")["changes"]} == {AGENT}
         assert (operator.workspace / "lib/os.py").stat().st_uid == BROKER
         assert agent.host(f"cat {operator.home}/key.pem || touch new || kill {broker.pid} || echo none") == "none\n"
+        agent.agent("echo through the view > lib/viewed; cat lib/os.py")
+        assert (agent.verify()["blocks"], agent.rows()) == ([], [("accepted", "write", "lib/viewed")])
         agent("broker", "stop", status=1)
         agent("open", "-C", operator.out / "home", status=1)
         for command in (["open"], ["log"], ["show", report["interval"]], ["cat", "0" * 64]):

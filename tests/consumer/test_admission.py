@@ -57,6 +57,10 @@ def test_an_interval_is_admitted_once(site):
         (["--env", "LANG"], ["--env", "PATH"], "variables"),
         (["--read", "/usr/share"], ["--read", "/usr"], "read"),
         (["--", "true"], [], "executable"),
+        (["--hide", ".env"], [], "hide"),
+        (["--allow-host", "a.example"], ["--allow-host", "b.example"], "hosts"),
+        (["--network", "none"], ["--forward", "9"], "network"),
+        ([], ["--network", "open"], "network"),
     ],
 )
 def test_the_wrong_authority_is_refused(site, declared, given, rule):
@@ -163,7 +167,7 @@ def test_a_declaration_or_a_policy_is_needed_and_a_declaration_serves_once(site)
     site.run("true")
     assert "answers none" in refusal(site, site.export(), store)
     assert "scope" in refusal(site, site.export(), store, *policy(site, "[authority]\nscope = ['src']"))
-    site("admit", site.export(), "--store", store, *policy(site))
+    site("admit", site.export(), "--store", store, *policy(site, "[authority]\nscope = ['./']"))
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from broker.keeper import workspace
 from journal.errors import Damaged
 from journal.storage import frames
 from journal.storage.frames import START, FrameReader, FrameWriter, Kind
-from tests.support.bench import gaps
+from tests.support.rig import gaps
 
 
 def written(folder, payloads):
@@ -60,27 +60,27 @@ def test_a_later_format_version_is_named(tmp_path):
         FrameReader(tmp_path / "j").read(START)
 
 
-def test_opening_reads_only_what_follows_the_last_snapshot(bench, monkeypatch):
+def test_opening_reads_only_what_follows_the_last_snapshot(rig, monkeypatch):
     monkeypatch.setattr(workspace, "SNAPSHOT_EVERY", 50)
-    bench.open()
+    rig.open()
     for number in range(510):
-        bench.submit(("f", b"%d" % number))
-    bench.die()
+        rig.submit(("f", b"%d" % number))
+    rig.die()
     reads, real = [], FrameReader.try_read
     monkeypatch.setattr(FrameReader, "try_read", lambda self, position: reads.append(position) or real(self, position))
-    bench.restart()
+    rig.restart()
     assert len(reads) < 200
-    assert bench.seal().counts.accepted == 510
+    assert rig.seal().counts.accepted == 510
 
 
 @pytest.mark.parametrize("damage", [b"", b"rubbish" * 1000], ids=["empty", "rubbish"])
-def test_the_index_and_the_stat_cache_are_rebuilt(bench, damage):
-    (bench.tree / "old").write_bytes(b"old")
-    first = bench.open().submit(("old", b"new"), id="once")
-    bench.close()
+def test_the_index_and_the_stat_cache_are_rebuilt(rig, damage):
+    (rig.tree / "old").write_bytes(b"old")
+    first = rig.open().submit(("old", b"new"), id="once")
+    rig.close()
     for name in ("index.sqlite", "stat-cache"):
-        (bench.workspace.folder / name).write_bytes(damage)
-    bench.restart()
-    again = bench.submit(("old", b"new"), id="once")
+        (rig.workspace.folder / name).write_bytes(damage)
+    rig.restart()
+    again = rig.submit(("old", b"new"), id="once")
     assert (again.record, again.replayed) == (first.record, True)
-    assert gaps(bench.seal()) == {"stopped": []}
+    assert gaps(rig.seal()) == {"stopped": []}

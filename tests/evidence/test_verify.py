@@ -31,15 +31,15 @@ def test_the_frozen_bundle_verifies_here_and_by_the_format_page():
 
 
 @pytest.mark.parametrize("case", json.loads((VECTORS / "roots-v1.json").read_text()), ids=lambda case: case["name"])
-def test_the_frozen_roots(bench, case):
+def test_the_frozen_roots(rig, case):
     for path, entry in case["entries"].items():
-        place = bench.tree / path
+        place = rig.tree / path
         if "target" in entry:
             place.symlink_to(entry["target"])
             continue
         place.write_text(entry["text"]) if "text" in entry else place.mkdir()
         place.chmod(int(entry["mode"], 8))
-    assert bench.open().seal().before_root == case["root"]
+    assert rig.open().seal().before_root == case["root"]
 
 
 def test_no_byte_of_a_bundle_can_change():
@@ -67,61 +67,61 @@ def test_a_later_version_is_named():
         verify(FROZEN.replace(b'"version":1', b'"version":2,"new":0', 1).splitlines(), TRUST)
 
 
-def test_contents_travel_on_request_only(bench):
-    (bench.tree / "a").write_bytes(b"the old bytes")
-    (bench.tree / "untouched-name").write_bytes(b"")
-    bench.open().submit(
+def test_contents_travel_on_request_only(rig):
+    (rig.tree / "a").write_bytes(b"the old bytes")
+    (rig.tree / "untouched-name").write_bytes(b"")
+    rig.open().submit(
         ("a", b"x" * 3_000_000), Mkdir("d"), Link("l", "a"), Chmod("a", 0o600), Rename("a", "d/a"), Remove("l")
     )
-    bench.seal()
-    plain, full = bench.bundle(), bench.bundle(contents=True)
+    rig.seal()
+    plain, full = rig.bundle(), rig.bundle(contents=True)
     assert b"untouched-name" not in b"".join(full)
     assert sum(map(len, plain)) < 10_000
-    assert [verify(lines, bench.home.log.trust()).contents for lines in (plain, full)] == [0, 2]
+    assert [verify(lines, rig.home.log.trust()).contents for lines in (plain, full)] == [0, 2]
 
 
 class TestAKeyHolderWhoLies:
     """Each of these bundles is properly signed and chained. Only redoing its changes shows the lie."""
 
-    def refused(self, bench, why):
-        bench.workspace.seal(bench.interval)
+    def refused(self, rig, why):
+        rig.workspace.seal(rig.interval)
         with pytest.raises(BadEvidence, match=why):
-            verify(bench.bundle(), bench.home.log.trust())
+            verify(rig.bundle(), rig.home.log.trust())
 
-    def test_a_change_that_no_record_names(self, bench):
-        real = bench.open().workspace._real
-        (bench.tree / "smuggled").mkdir()
-        bench.worker.rescan(complete=False)
+    def test_a_change_that_no_record_names(self, rig):
+        real = rig.open().workspace._real
+        (rig.tree / "smuggled").mkdir()
+        rig.worker.rescan(complete=False)
         smuggled = real.journal.tree.apply(Change("mkdir", "smuggled", None, Entry("folder", 0o755)))
         real.gap(Gap("events-lost"), smuggled)
-        self.refused(bench, "record 0: the root should be")
+        self.refused(rig, "record 0: the root should be")
 
-    def test_a_change_outside_the_scope(self, bench, monkeypatch):
+    def test_a_change_outside_the_scope(self, rig, monkeypatch):
         with monkeypatch.context() as lax:
             lax.setattr(Rules, "check_path", lambda *_: None)
-            bench.open(scope=("src",)).submit(("other", b""))
-        self.refused(bench, "outside the scope")
+            rig.open(scope=("src",)).submit(("other", b""))
+        self.refused(rig, "outside the scope")
 
-    def test_a_change_over_the_quota(self, bench, monkeypatch):
-        monkeypatch.setattr(commit, "Plan", lambda tree, rules, _, prefix: plan.Plan(tree, rules, Tally(), prefix))
-        bench.open(max_bytes=5).submit(("a", b"1234"))
-        bench.submit(("b", b"1234"))
-        self.refused(bench, "over the interval's limit")
+    def test_a_change_over_the_quota(self, rig, monkeypatch):
+        monkeypatch.setattr(commit, "Plan", lambda tree, rules, _, *rest: plan.Plan(tree, rules, Tally(), *rest))
+        rig.open(max_bytes=5).submit(("a", b"1234"))
+        rig.submit(("b", b"1234"))
+        self.refused(rig, "over the interval's limit")
 
-    def test_a_gap_left_out_of_the_seal(self, bench):
-        real = bench.open().workspace._real
+    def test_a_gap_left_out_of_the_seal(self, rig):
+        real = rig.open().workspace._real
         real.gap(Gap("crash"))
-        real.journal.intervals[bench.interval].tally.gaps.clear()
-        self.refused(bench, "the seal's tally")
+        real.journal.intervals[rig.interval].tally.gaps.clear()
+        self.refused(rig, "the seal's tally")
 
-    def test_a_baseline_that_swaps_the_tree(self, bench):
-        journal = bench.open().workspace._real.journal
+    def test_a_baseline_that_swaps_the_tree(self, rig):
+        journal = rig.open().workspace._real.journal
         journal.record("2027-01-01T00:00:00.000000Z", OUTSIDE, Baseline(), journal.tree)
-        self.refused(bench, "baseline")
+        self.refused(rig, "baseline")
 
-    def test_a_log_that_forked(self, bench):
-        bench.open().seal()
-        trust = bench.home.log.trust()
+    def test_a_log_that_forked(self, rig):
+        rig.open().seal()
+        trust = rig.home.log.trust()
         forked = replace(trust, head=replace(trust.head, root="0" * 64, peaks=(), recent=()))
         with pytest.raises(BadEvidence, match="forked"):
-            verify(bench.bundle(), forked)
+            verify(rig.bundle(), forked)

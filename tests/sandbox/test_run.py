@@ -63,7 +63,7 @@ def test_a_direct_write_fails_every_way(site):
         "ln f /tmp/link",
         "mount -o remount,rw,bind .",
         "unshare -rm mount -o remount,rw,bind .",
-        "echo x > /proc/1/cwd/f",
+        "echo x > /proc/$$/cwd/f",
         "touch /usr/new",
     ]
     assert site.run("; ".join(f"({attempt}) && echo '{attempt}'" for attempt in attempts) + "; true").stdout == ""
@@ -133,7 +133,7 @@ def test_nobody_else_can_write_in_or_seal_a_runs_interval(site):
 
 
 def test_what_the_host_would_run_is_denied_unless_allowed(site):
-    script = "for p in .git/hooks/pre-commit sub/.git/config .envrc; do echo x | observer write $p; done; true"
+    script = "for p in .git/hooks/pre-commit .mcp.json .envrc; do echo x | observer write $p; done; true"
     assert "--allow" in site.run(script, "--allow", ".envrc").stderr
     assert os.listdir(site.workspace) == [".envrc"]
 
@@ -165,7 +165,7 @@ def test_if_the_set_up_fails_the_agent_does_not_start(site, options, message):
 
 def test_without_a_working_bubblewrap_the_agent_does_not_start(site):
     command = ("run", "--read-only", "--", "/bin/echo", "started")
-    assert "bubblewrap is not installed" in site(*command, env={"PATH": str(site.out)}, status=125).stderr
+    assert "bubblewrap: it is not installed" in site(*command, env={"PATH": str(site.out)}, status=125).stderr
     (site.out / "bwrap").symlink_to("/bin/false")
     failed = site(*command, env={"PATH": str(site.out)}, status=125)
     assert (failed.stdout, "could not set up" in failed.stderr) == ("", True)
@@ -175,14 +175,14 @@ def test_without_a_working_bubblewrap_the_agent_does_not_start(site):
 @pytest.mark.parametrize(
     ("weakening", "fault"),
     [
-        ("a.remove('--unshare-net')", "net namespace"),
+        ("a[a.index('--seccomp'):a.index('--seccomp') + 2] = []; os.close(4)", "seccomp"),
         ("a.remove('--unshare-ipc')", "ipc namespace"),
-        ("a.remove('--unshare-pid')", "pid namespace"),
+        ("a.remove('--unshare-pid'), a.remove('--as-pid-1')", "pid namespace"),
         ("a[a.index('--cap-drop')] = '--cap-add'", "capabilities"),
-        ("a[a.index(os.getcwd()) - 1] = '--bind'", "can write to"),
-        ("a[a.index('--chdir'):0] = ['--bind', '..', '/mnt']", "can write to /mnt"),
+        ("a[a.index(WORK) - 1] = '--bind'", "can write to"),
+        ("a[a.index('--chdir'):0] = ['--bind', WORK + '/..', '/mnt']", "can write to /mnt"),
         ("a[a.index('--chdir'):0] = ['--ro-bind', '/proc', '/proc']", "host's processes"),
-        ("a[a.index('--chdir'):0] = ['--tmpfs', os.getcwd()]", "does not see the workspace"),
+        ("a[a.index('--chdir'):0] = ['--tmpfs', WORK]", "does not see the workspace"),
         ("os.dup2(os.open('.', os.O_RDONLY), 9)", "descriptor 9"),
     ],
 )
@@ -190,7 +190,8 @@ def test_the_broker_believes_the_kernel_and_not_the_launcher(site, weakening, fa
     wrapper = site.out / "bin" / "bwrap"
     wrapper.parent.mkdir()
     python = Path(site.command).with_name("python")
-    wrapper.write_text(f"#!{python}\nimport os, sys\na = sys.argv\n{weakening}\nos.execv('/usr/bin/bwrap', a)\n")
+    start = f"#!{python}\nimport os, sys\na, WORK = sys.argv, '{site.workspace}'"
+    wrapper.write_text(f"{start}\n{weakening}\nos.execv('/usr/bin/bwrap', a)\n")
     wrapper.chmod(0o755)
     failed = site.run("echo started", env={"PATH": f"{wrapper.parent}:/usr/bin:/bin"}, status=125)
     assert fault in failed.stderr

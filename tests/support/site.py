@@ -13,8 +13,12 @@ from pathlib import Path
 
 from broker.protocol.address import short_address
 from observer import Client
+from tests.support.reference import root_of
 
 OBSERVER = str(Path(sys.executable).with_name("observer"))
+_END = "--end--"
+# Most systems let everybody open /dev/fuse. This gives the command such a device, and leaves the host's as it is.
+_OPEN_FUSE = "mount -t tmpfs fuse /mnt; mknod -m 666 /mnt/fuse c 10 229; mount --bind /mnt/fuse /dev/fuse"
 
 
 def wait_for(condition, seconds=30):
@@ -40,7 +44,9 @@ class Site:
         self.workspace.mkdir(exist_ok=True)
         (folder / "home").mkdir(exist_ok=True)
         self.command = command
-        self.identity = {"user": uid, "group": uid, "extra_groups": []} if uid else {}
+        self.uid = uid
+        # Shell commands for root to run first, in a mount namespace of the command's own.
+        self.preparation = _OPEN_FUSE if uid else ""
         self.env = {
             "PATH": f"{Path(command).parent}:/usr/bin:/bin",
             "HOME": str(folder / "home"),
@@ -50,16 +56,23 @@ class Site:
             **{f"GIT_{who}_EMAIL": "test@example.invalid" for who in ("AUTHOR", "COMMITTER")},
         }
 
+    def as_user(self, *command):
+        if self.uid:
+            command = ("setpriv", f"--reuid={self.uid}", f"--regid={self.uid}", "--clear-groups", *command)
+        return (
+            ["unshare", "-m", "sh", "-ec", f'{self.preparation}; exec "$@"', "sh", *command]
+            if self.preparation
+            else command
+        )
+
     def close(self):
         with suppress(subprocess.SubprocessError):
             self("broker", "stop", status=None, cwd=self.out)
 
     def start(self, *arguments, cwd=None, env=None, **streams):
         streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams
-        command = [self.command, *map(os.fspath, arguments)]
-        return subprocess.Popen(
-            command, cwd=cwd or self.workspace, env=self.env | (env or {}), **self.identity, **streams
-        )
+        command = self.as_user(self.command, *map(os.fspath, arguments))
+        return subprocess.Popen(command, cwd=cwd or self.workspace, env=self.env | (env or {}), **streams)
 
     def __call__(self, *arguments, stdin=b"", status=0, **options):
         """Run `observer`, and check its exit status unless that is None."""
@@ -75,6 +88,41 @@ class Site:
     def run(self, script, *options, **keywords):
         return self("run", "--read-only", *options, "--", "sh", "-c", script, **keywords)
 
+    def agent(self, script, *options, **keywords):
+        """A run with the view. Its shell ends at the first failure."""
+        return self("run", *options, "--", "sh", "-ec", script, **keywords)
+
+    @contextmanager
+    def shell(self, *options):
+        """A run with the view, as a function that gives its shell one command and returns all that it printed."""
+        process = self.start("run", *options, "--", "sh")
+
+        def ask(command):
+            process.stdin.write(f"{{ {command}\n}} 2>&1 </dev/null; echo; echo {_END}\n".encode())
+            process.stdin.flush()
+            lines = []
+            while (line := process.stdout.readline().decode()) != f"{_END}\n":
+                assert line, process.stderr.read()
+                lines.append(line)
+            return "".join(lines).strip()
+
+        try:
+            ask("true")
+            yield ask
+        finally:
+            ask.summary = process.communicate(timeout=60)[1].decode()
+            ask.status = process.returncode
+
+    def admit(self):
+        """Verify the latest run against the real tree, and admit it under the default policy."""
+        assert self.verify()["after_root"] == root_of(self.workspace)
+        (self.out / "policy.toml").touch()
+        store = self.store(f"{os.urandom(4).hex()}.db")
+        self("admit", self.out / "bundle", "--store", store, "--policy", self.out / "policy.toml")
+
+    def denials(self):
+        return [(row["reason"], row["path"]) for row in self.json("show")["changes"] if row["outcome"] == "denied"]
+
     @contextmanager
     def held_run(self, before="true", after="true", options=()):
         """A run whose agent waits between two scripts for as long as the block lasts."""
@@ -89,7 +137,7 @@ class Site:
     def host(self, script):
         """A person's own commands in the workspace."""
         options = {"cwd": self.workspace, "env": self.env, "check": True, "capture_output": True, "text": True}
-        return subprocess.run(["sh", "-ec", script], **options, **self.identity).stdout  # noqa: PLW1510
+        return subprocess.run(self.as_user("sh", "-ec", script), **options).stdout  # noqa: PLW1510
 
     def client(self):
         return Client()

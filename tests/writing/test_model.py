@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from broker.protocol.operations import Chmod, Link, Mkdir, Remove, Rename
 from broker.protocol.replies import Result
 from journal.errors import Denied
-from tests.support.bench import Bench, gaps
 from tests.support.reference import root_of
+from tests.support.rig import Rig, gaps
 
 paths = st.lists(st.sampled_from("abc"), min_size=1, max_size=3).map("/".join)
 operations = st.one_of(
@@ -56,15 +56,15 @@ def perform(top, operation):
 @given(commits, st.sampled_from(["no crash", "kill", "power cut"]))
 def test_the_tree_the_root_and_the_bundle_agree_with_a_plain_folder(commits, ending):
     with tempfile.TemporaryDirectory() as folder:
-        bench, plain = Bench(Path(folder).resolve()), Path(folder, "plain")
+        rig, plain = Rig(Path(folder).resolve()), Path(folder, "plain")
         plain.mkdir()
-        for top in (bench.tree, plain):
+        for top in (rig.tree, plain):
             for path in ("a/a", "a/b/c", "b/a", "c"):
                 perform(top, (path, path.encode()))
-        bench.open()
+        rig.open()
         for requests in commits:
-            submissions = [bench.submission(*request) for request in requests]
-            bench.workspace.commit(submissions)
+            submissions = [rig.submission(*request) for request in requests]
+            rig.workspace.commit(submissions)
             for request, submission in zip(requests, submissions, strict=True):
                 if isinstance(submission.answer, Result):
                     for operation in request:
@@ -74,9 +74,9 @@ def test_the_tree_the_root_and_the_bundle_agree_with_a_plain_folder(commits, end
                     assert isinstance(submission.answer, Denied)
                     assert submission.answer.reason not in ("system", "conflict")
         if ending != "no crash":
-            bench.die(power_cut=ending == "power cut")
-            bench.restart()
-        summary = bench.seal()
-        bench.close()
+            rig.die(power_cut=ending == "power cut")
+            rig.restart()
+        summary = rig.seal()
+        rig.close()
         assert summary.after_root == root_of(plain)
-        assert gaps(summary) == ({} if ending == "no crash" else {"crash": []})
+        assert list(gaps(summary)) == ([] if ending == "no crash" else ["crash"])

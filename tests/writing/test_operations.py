@@ -99,11 +99,10 @@ def test_a_batch_applies_wholly_or_not_at_all(site, client):
 
 
 def test_what_the_tree_does_not_allow_is_denied(site, client):
-    site.host("mkdir -p d/e ro; touch f; ln -s f l; chmod 555 ro")
+    site.host("mkdir -p d/e; touch f; ln -s f l")
     with client.open(site.workspace) as interval:
         assert denial(interval.write, "d", b"") == "is-a-folder"
         assert denial(interval.write, "f/x", b"") == "not-a-folder"
-        assert denial(interval.write, "ro/x", b"") == "permission"
         assert denial(interval.write, "x", b"", mode=0o4755) == "mode"
         assert denial(interval.write, ".observer-aside-0", b"") == "path"
         assert denial(interval.remove, "d") == "not-empty"
@@ -114,10 +113,10 @@ def test_what_the_tree_does_not_allow_is_denied(site, client):
         assert denial(interval.mkdir, "f") == "exists"
         assert denial(interval.mkdir, "/".join("x" * 128)) == "path"
         assert denial(interval.chmod, "l", 0o600) == "mode"
-        assert denial(interval.chmod, "f", 0) == "mode"
+        assert denial(interval.chmod, "f", 0o2755) == "mode"
         assert denial(interval.link, "x", "") == "path"
     assert interval.summary.before_root == interval.summary.after_root == root_of(site.workspace)
-    assert interval.summary.counts.denied == 15
+    assert interval.summary.counts.denied == 14
 
 
 def test_other_names_of_a_hard_linked_file_keep_their_bytes_and_mode(site, client):

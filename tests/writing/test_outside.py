@@ -7,8 +7,8 @@ import pytest
 
 from broker.protocol.operations import Mkdir, Remove, Rename
 from broker.worker import watch
-from journal.errors import OutcomeUnknown
-from tests.support.bench import gaps
+from journal.errors import Busy, OutcomeUnknown
+from tests.support.rig import gaps
 from tests.support.site import wait_for
 
 
@@ -42,25 +42,25 @@ def change_and_restore(path):
 
 
 @pytest.mark.parametrize("way", ["in place", "through another link", "made and removed", "in a folder of the agent's"])
-def test_a_change_that_is_undone_before_the_seal_is_a_gap(bench, tmp_path, way):
-    (bench.tree / "f").write_bytes(b"same")
-    os.link(bench.tree / "f", tmp_path / "other-name")
-    bench.open().submit(Mkdir("made"), Rename("made", "d"))
+def test_a_change_that_is_undone_before_the_seal_is_a_gap(rig, tmp_path, way):
+    (rig.tree / "f").write_bytes(b"same")
+    os.link(rig.tree / "f", tmp_path / "other-name")
+    rig.open().submit(Mkdir("made"), Rename("made", "d"))
     path = {"made and removed": "new", "in a folder of the agent's": "d/new"}.get(way, "f")
     if path == "f":
-        change_and_restore(bench.tree / "f" if way == "in place" else tmp_path / "other-name")
+        change_and_restore(rig.tree / "f" if way == "in place" else tmp_path / "other-name")
     else:
-        (bench.tree / path).touch()
-        (bench.tree / path).unlink()
-    assert gaps(bench.seal()) == {"outside-touch": [path]}
+        (rig.tree / path).touch()
+        (rig.tree / path).unlink()
+    assert gaps(rig.seal()) == {"outside-touch": [path]}
 
 
-def test_the_rescan_finds_a_mapped_write(bench):
-    (bench.tree / "f").write_bytes(b"before")
-    with (bench.tree / "f").open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
-        bench.open()
+def test_the_rescan_finds_a_mapped_write(rig):
+    (rig.tree / "f").write_bytes(b"before")
+    with (rig.tree / "f").open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+        rig.open()
         mapped[:] = b"after!"
-        assert gaps(bench.seal()) == {"outside-change": ["f"]}
+        assert gaps(rig.seal()) == {"outside-change": ["f"]}
 
 
 def test_a_refresh_of_gits_index_is_told_from_staging(site):
@@ -76,61 +76,87 @@ def test_a_refresh_of_gits_index_is_told_from_staging(site):
     assert site.gaps()["outside-change"] == [".git/index"]
 
 
-def test_lost_events_are_a_gap(bench):
-    bench.open()
+def test_lost_events_are_a_gap(rig):
+    rig.open()
     for number in range(int(Path("/proc/sys/fs/inotify/max_queued_events").read_text()) // 2 + 10):
-        (bench.tree / str(number % 7)).mkdir()
-        (bench.tree / str(number % 7)).rmdir()
-    assert "events-lost" in gaps(bench.seal())
+        (rig.tree / str(number % 7)).mkdir()
+        (rig.tree / str(number % 7)).rmdir()
+    assert "events-lost" in gaps(rig.seal())
 
 
-def test_a_folder_that_cannot_be_watched_is_a_gap(bench, monkeypatch):
+def test_a_folder_that_cannot_be_watched_is_a_gap(rig, monkeypatch):
     monkeypatch.setattr(watch, "inotify_add_watch", lambda *_: -1)
-    assert gaps(bench.open().seal()) == {"unwatched": ["."]}
+    assert gaps(rig.open().seal()) == {"unwatched": ["."]}
 
 
-def test_a_workspace_that_is_swapped_for_another_is_a_gap(bench, tmp_path):
-    bench.open()
-    bench.tree.rename(tmp_path / "away")
-    bench.tree.mkdir()
-    assert gaps(bench.seal()) == {"unobserved": ["."]}
-    bench.open().submit(("f", b""))
-    assert os.listdir(bench.tree) == ["f"]
+def test_a_workspace_that_is_swapped_for_another_is_a_gap(rig, tmp_path):
+    rig.open()
+    rig.tree.rename(tmp_path / "away")
+    rig.tree.mkdir()
+    assert gaps(rig.seal()) == {"unobserved": ["."]}
+    rig.open().submit(("f", b""))
+    assert os.listdir(rig.tree) == ["f"]
 
 
 @pytest.mark.parametrize("request_", [("f", b"agent"), Remove("f"), Rename("g", "f"), ("new", b"agent")], ids=range(4))
-def test_an_edit_an_instant_before_the_apply_is_stored(bench, request_):
+def test_an_edit_an_instant_before_the_apply_is_stored(rig, request_):
     name = "new" if request_ == ("new", b"agent") else "f"
     for existing in "fg":
-        (bench.tree / existing).write_bytes(b"old")
-    bench.open().before("apply", lambda: (bench.tree / name).write_bytes(b"a person's"))
-    assert bench.submit(request_).conflicts == (name,)
-    assert bench.stored(sha256(b"a person's").hexdigest()) == b"a person's"
-    summary = bench.seal()
+        (rig.tree / existing).write_bytes(b"old")
+    rig.open().before("apply", lambda: (rig.tree / name).write_bytes(b"a person's"))
+    assert rig.submit(request_).conflicts == (name,)
+    assert rig.stored(sha256(b"a person's").hexdigest()) == b"a person's"
+    summary = rig.seal()
     assert (summary.status, gaps(summary)["conflict"]) == ("complete", [name])
-    assert not list(bench.tree.glob(".observer*"))
+    assert not list(rig.tree.glob(".observer*"))
 
 
-def test_an_edit_while_the_old_bytes_are_being_stored_denies_the_write(bench):
-    (bench.tree / "f").write_bytes(b"old")
-    bench.open().before("read", lambda: (bench.tree / "f").write_bytes(b"a person's"))
-    assert bench.submit(("f", b"agent")).reason == "conflict"
-    assert (bench.tree / "f").read_bytes() == b"a person's"
+def test_an_edit_while_the_old_bytes_are_being_stored_denies_the_write(rig):
+    (rig.tree / "f").write_bytes(b"old")
+    rig.open().before("read", lambda: (rig.tree / "f").write_bytes(b"a person's"))
+    assert rig.submit(("f", b"agent")).reason == "conflict"
+    assert (rig.tree / "f").read_bytes() == b"a person's"
 
 
-def test_a_batch_that_cannot_be_finished_is_taken_back(bench):
-    (bench.tree / "d").mkdir()
+def test_a_batch_that_cannot_be_finished_is_taken_back(rig):
+    (rig.tree / "d").mkdir()
     for name in "abc":
-        (bench.tree / name).write_bytes(name.encode())
+        (rig.tree / name).write_bytes(name.encode())
     batch = [("a", b"new"), Rename("b", "c"), ("x/y", b""), Remove("d")]
-    bench.open().before("apply", (bench.tree / "d" / "a person's").touch)
+    rig.open().before("apply", (rig.tree / "d" / "a person's").touch)
     for _ in ("first", "retry"):
-        assert isinstance(bench.submit(*batch, id="x"), OutcomeUnknown)
-    assert {p.name: p.is_dir() or p.read_text() for p in bench.tree.iterdir()} == {
+        assert isinstance(rig.submit(*batch, id="x"), OutcomeUnknown)
+    assert {p.name: p.is_dir() or p.read_text() for p in rig.tree.iterdir()} == {
         "a": "a",
         "b": "b",
         "c": "c",
         "d": True,
     }
-    summary = bench.seal()
+    summary = rig.seal()
     assert (summary.status, summary.counts.accepted, summary.counts.unresolved) == ("incomplete", 0, 1)
+
+
+def test_what_is_written_to_a_file_after_it_was_replaced_is_stored(rig):
+    with (rig.tree / "log").open("ab", buffering=0) as held:
+        rig.open().submit(("log", b"agent"))
+        held.write(b"a person's")
+        assert gaps(rig.seal()) == {"conflict": ["log"]}
+    assert rig.stored(sha256(b"a person's").hexdigest()) == b"a person's"
+
+
+def test_nothing_is_written_to_a_workspace_that_was_moved_away(rig, tmp_path):
+    rig.open()
+    rig.tree.rename(tmp_path / "away")
+    rig.tree.mkdir()
+    assert rig.submit(("f", b"")).reason == "moved"
+    with pytest.raises(Busy, match="seal that first"):
+        rig.open()
+    assert os.listdir(tmp_path / "away") == os.listdir(rig.tree) == []
+
+
+@pytest.mark.parametrize("change", ["chmod 777 .git/index", "ln -s /nowhere .git/index.lock"])
+def test_only_a_plain_refresh_passes_for_one(site, change):
+    site.host("git init -q; echo 1 > f; git add f")
+    with site.held_run():
+        site.host(change)
+    assert "outside-change" in site.gaps()

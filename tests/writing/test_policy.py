@@ -6,53 +6,53 @@ from broker.protocol.operations import Link, Mkdir, Remove, Rename
 from journal import clock
 from journal.errors import Denied, WrongCall
 from journal.rules import Globs
-from tests.support.bench import gaps
+from tests.support.rig import gaps
 
 
 def outcome(answer):
     return answer.reason if isinstance(answer, Denied) else "accepted"
 
 
-def test_a_scope_ends_at_a_whole_name(bench):
-    bench.open(scope=("src", "README"))
-    paths = ["src/a", "README", "src-old/a", "README.md", "src/../a", "../work/src/a", str(bench.tree / "src/a")]
-    assert [outcome(bench.submit((path, b""))) for path in paths] == ["accepted"] * 2 + ["scope"] * 2 + ["path"] * 3
-    assert outcome(bench.submit(Rename("src/a", "a"))) == "scope"
-    assert sorted(path.name for path in bench.tree.iterdir()) == ["README", "src"]
+def test_a_scope_ends_at_a_whole_name(rig):
+    rig.open(scope=("src", "README"))
+    paths = ["src/a", "README", "src-old/a", "README.md", "src/../a", "../work/src/a", str(rig.tree / "src/a")]
+    assert [outcome(rig.submit((path, b""))) for path in paths] == ["accepted"] * 2 + ["scope"] * 2 + ["path"] * 3
+    assert outcome(rig.submit(Rename("src/a", "a"))) == "scope"
+    assert sorted(path.name for path in rig.tree.iterdir()) == ["README", "src"]
 
 
-def test_no_link_is_followed(bench, tmp_path):
+def test_no_link_is_followed(rig, tmp_path):
     outside = tmp_path / "work-outside"
     outside.mkdir()
     (outside / "f").write_bytes(b"mine")
-    bench.open().submit(Link("d", str(outside)), Link("l", str(outside / "f")))
+    rig.open().submit(Link("d", str(outside)), Link("l", str(outside / "f")))
     for operation in (("d/f", b"x"), Remove("d/f"), Mkdir("d/new"), Rename("d/f", "stolen"), Rename("l", "d/l")):
-        assert outcome(bench.submit(operation)) == "link"
-    assert outcome(bench.submit(("l", b"x"), Remove("d", recursive=True))) == "accepted"
+        assert outcome(rig.submit(operation)) == "link"
+    assert outcome(rig.submit(("l", b"x"), Remove("d", recursive=True))) == "accepted"
     assert {path.name: path.read_bytes() for path in outside.iterdir()} == {"f": b"mine"}
-    assert gaps(bench.seal()) == {}
+    assert gaps(rig.seal()) == {}
 
 
 @pytest.mark.parametrize("moment", ["read", "stage", "apply"])
-def test_a_link_swapped_in_mid_request_reaches_nothing_outside(bench, tmp_path, moment):
+def test_a_link_swapped_in_mid_request_reaches_nothing_outside(rig, tmp_path, moment):
     outside = tmp_path / "outside"
-    for folder in (outside, bench.tree / "d"):
+    for folder in (outside, rig.tree / "d"):
         folder.mkdir()
         (folder / "f").write_bytes(folder.name.encode())
 
     def swap():
-        (bench.tree / "d").rename(bench.tree / "was-d")
-        (bench.tree / "d").symlink_to(outside)
+        (rig.tree / "d").rename(rig.tree / "was-d")
+        (rig.tree / "d").symlink_to(outside)
 
-    bench.open().before(moment, swap)
-    assert isinstance(bench.submit(("d/f", b"agent")), Exception)
-    bench.seal()
+    rig.open().before(moment, swap)
+    assert isinstance(rig.submit(("d/f", b"agent")), Exception)
+    rig.seal()
     assert [(path.name, path.read_bytes()) for path in outside.iterdir()] == [("f", b"outside")]
-    assert b"outside" not in [bench.stored(sha256) for sha256 in stored_digests(bench)]
+    assert b"outside" not in [rig.stored(sha256) for sha256 in stored_digests(rig)]
 
 
-def stored_digests(bench):
-    return {json.loads(line)["sha256"] for line in bench.bundle(contents=True) if line.startswith(b'{"data"')}
+def stored_digests(rig):
+    return {json.loads(line)["sha256"] for line in rig.bundle(contents=True) if line.startswith(b'{"data"')}
 
 
 @pytest.mark.parametrize(
@@ -72,22 +72,22 @@ def test_patterns_read_as_in_gitignore(pattern, covered, spared):
 
 
 @pytest.mark.parametrize("pattern", ["", "#x", "!x", "./x", "../x", "x\\", "[z-a]", "/"])
-def test_a_pattern_that_would_deny_nothing_is_an_error(bench, pattern):
+def test_a_pattern_that_would_deny_nothing_is_an_error(rig, pattern):
     with pytest.raises(WrongCall, match="pattern"):
-        bench.open(deny=(pattern,))
+        rig.open(deny=(pattern,))
 
 
-def test_a_folder_cannot_carry_files_past_a_pattern(bench):
-    (bench.tree / "conf").mkdir()
-    (bench.tree / "conf" / "prod.key").write_bytes(b"")
-    bench.open(deny=("*.key", "/ci/*.yml"), allow=("test.key",))
-    assert outcome(bench.submit(("test.key", b""), ("draft/job.yml", b""))) == "accepted"
+def test_a_folder_cannot_carry_files_past_a_pattern(rig):
+    (rig.tree / "conf").mkdir()
+    (rig.tree / "conf" / "prod.key").write_bytes(b"")
+    rig.open(deny=("*.key", "/ci/*.yml"), allow=("test.key",))
+    assert outcome(rig.submit(("test.key", b""), ("draft/job.yml", b""))) == "accepted"
     for operation in (Rename("conf", "other"), Remove("conf", recursive=True), Rename("draft", "ci")):
-        assert outcome(bench.submit(operation)) == "deny-pattern"
+        assert outcome(rig.submit(operation)) == "deny-pattern"
 
 
-def test_quotas_and_operations(bench):
-    bench.open(max_file_bytes=4, max_bytes=6, max_changes=3, operations=("write", "mkdir"))
+def test_quotas_and_operations(rig):
+    rig.open(max_file_bytes=4, max_bytes=6, max_changes=3, operations=("write", "mkdir"))
     requests = [
         ("a", b"12345"),
         ("a", b"1234"),
@@ -98,18 +98,18 @@ def test_quotas_and_operations(bench):
         Mkdir("c"),
         Mkdir("e"),
     ]
-    assert [outcome(bench.submit(request)) for request in requests] == [
+    assert [outcome(rig.submit(request)) for request in requests] == [
         *("quota", "accepted", "quota", "accepted", "operation", "quota", "accepted", "quota")
     ]
-    assert bench.seal().counts.denied == 5
+    assert rig.seal().counts.denied == 5
 
 
-def test_authority_expires(bench, monkeypatch):
-    assert outcome(bench.open(lifetime=60).submit(("a", b""))) == "accepted"
+def test_authority_expires(rig, monkeypatch):
+    assert outcome(rig.open(lifetime=60).submit(("a", b""))) == "accepted"
     later = clock.later(clock.now(), 61)
     monkeypatch.setattr(clock, "now", lambda: later)
-    assert outcome(bench.submit(("b", b""))) == "expired"
-    assert bench.seal().counts.accepted == 1
+    assert outcome(rig.submit(("b", b""))) == "expired"
+    assert rig.seal().counts.accepted == 1
 
 
 def test_an_upload_over_the_quota_is_denied_and_not_kept(site):
@@ -118,3 +118,19 @@ def test_an_upload_over_the_quota_is_denied_and_not_kept(site):
     (row,) = site.json("show")["changes"]
     assert (row["outcome"], row["reason"], row["path"]) == ("denied", "quota", "big")
     assert sum(path.stat().st_size for path in site.home.rglob("*") if path.is_file()) < 1 << 20
+
+
+def test_a_link_cannot_stand_in_for_a_folder_on_the_way_to_a_denied_path(rig):
+    rig.open(deny=("conf/prod.toml",)).submit(("t/prod.toml", b""), Link("l", "t"))
+    assert [outcome(rig.submit(way)) for way in (Link("conf", "t"), Rename("l", "conf"))] == ["protected"] * 2
+
+
+def test_a_pattern_may_be_an_absolute_path_in_the_workspace(site):
+    site("open", "--deny", site.workspace / "docs")
+    site("write", "docs/f", status=1)
+
+
+def test_a_huge_denied_request_makes_a_small_record(rig):
+    before = rig.open().workspace.describe([])[1]
+    assert outcome(rig.submit(*[Remove("x" * 4000)] * 1000)) == "path"
+    assert rig.workspace.describe([])[1] - before < 12_000

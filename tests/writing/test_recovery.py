@@ -1,6 +1,7 @@
 import errno
 import os
 import shutil
+import subprocess
 import threading
 from hashlib import sha256
 from itertools import count
@@ -9,11 +10,12 @@ import pytest
 
 from broker.protocol.operations import Chmod, Link, Mkdir, Remove, Rename
 from broker.worker import apply
+from journal import clock
 from journal.errors import Damaged, OutcomeUnknown
 from journal.storage import durable
 from observer import ObserverError
-from tests.support.bench import Bench, Crash, gaps
 from tests.support.reference import root_of
+from tests.support.rig import Crash, Rig, gaps
 from tests.support.site import kill, wait_for
 
 BATCH = [
@@ -35,11 +37,11 @@ BATCH = [
 
 def planted(folder):
     folder.mkdir()
-    bench = Bench(folder)
+    rig = Rig(folder)
     for path in ("a", "b", "c", "p/f", "p/only-p", "q/f", "q/only-q", "old/x", "keep/k"):
-        (bench.tree / path).parent.mkdir(exist_ok=True)
-        (bench.tree / path).write_text(path)
-    return bench.open()
+        (rig.tree / path).parent.mkdir(exist_ok=True)
+        (rig.tree / path).write_text(path)
+    return rig.open()
 
 
 def crash():
@@ -52,7 +54,7 @@ def test_a_crash_at_each_step_of_an_apply_is_finished_by_the_next_start(tmp_path
     expected = unhurt.submit(*BATCH).root
     unhurt.close()
     for point in count():
-        bench, calls = planted(tmp_path / str(point)), count()
+        rig, calls = planted(tmp_path / str(point)), count()
 
         def fatal(real, calls=calls, point=point):
             return lambda *arguments, **keywords: crash() if next(calls) == point else real(*arguments, **keywords)
@@ -62,101 +64,101 @@ def test_a_crash_at_each_step_of_an_apply_is_finished_by_the_next_start(tmp_path
             for name in ("link", "symlink", "mkdir", "rmdir", "unlink"):
                 patch.setattr(os, name, fatal(getattr(os, name)))
             try:
-                bench.submit(*BATCH)
+                rig.submit(*BATCH)
             except Crash:
                 pass
             else:
                 break
-        bench.die(power_cut=power_cut)
-        bench.restart()
-        assert root_of(bench.tree) == expected, point
-        assert gaps(bench.seal()) == {"crash": []}, point
-        bench.close()
+        rig.die(power_cut=power_cut)
+        rig.restart()
+        assert root_of(rig.tree) == expected, point
+        assert list(gaps(rig.seal())) == ["crash"], point
+        rig.close()
     assert point > 20
 
 
 @pytest.mark.parametrize("lost", ["nothing", "everything", "file data"])
 def test_after_a_power_cut_all_that_was_acknowledged_is_back(tmp_path, lost):
-    bench = planted(tmp_path / "site")
+    rig = planted(tmp_path / "site")
     if lost == "everything":
-        bench.worker.apply = lambda _: apply.Applied()
-        bench.workspace.commit(together := [bench.submission(operation) for operation in BATCH])
+        rig.worker.apply = lambda tickets: [apply.Applied() for _ in tickets]
+        rig.workspace.commit(together := [rig.submission(operation) for operation in BATCH])
         expected = together[-1].answer.root
     else:
-        expected = [bench.submit(operation).root for operation in BATCH][-1]
-    bench.die(power_cut=True)
+        expected = [rig.submit(operation).root for operation in BATCH][-1]
+    rig.die(power_cut=True)
     for path in ("a", "q/f", "made/deep/n") if lost == "file data" else ():
-        status = (bench.tree / path).stat()
-        os.truncate(bench.tree / path, 0)
-        os.utime(bench.tree / path, ns=(status.st_atime_ns, status.st_mtime_ns))
-    bench.restart()
-    assert bench.seal().after_root == expected
-    bench.close()
+        status = (rig.tree / path).stat()
+        os.truncate(rig.tree / path, 0)
+        os.utime(rig.tree / path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    rig.restart()
+    assert rig.seal().after_root == expected
+    rig.close()
 
 
 @pytest.mark.parametrize("power_cut", [False, True])
-def test_work_that_a_person_did_after_the_crash_stays_in_the_tree(bench, power_cut):
-    (bench.tree / "reverted").write_bytes(b"old")
-    bench.open().submit(("edited", b"agent"), ("reverted", b"agent"), ("removed", b"x"), Remove("removed"))
-    bench.die(power_cut=power_cut)
+def test_work_that_a_person_did_after_the_crash_stays_in_the_tree(rig, power_cut):
+    (rig.tree / "reverted").write_bytes(b"old")
+    rig.open().submit(("edited", b"agent"), ("reverted", b"agent"), ("removed", b"x"), Remove("removed"))
+    rig.die(power_cut=power_cut)
     theirs = {"edited": b"a person's", "reverted": b"old", "removed": b"again"}
-    later = (bench.tree / "edited").stat().st_mtime + 5
+    later = (rig.tree / "edited").stat().st_mtime + 5
     for name, data in theirs.items():
-        (bench.tree / name).write_bytes(data)
-        os.utime(bench.tree / name, (later, later))
-    bench.restart()
-    assert {path.name: path.read_bytes() for path in bench.tree.iterdir()} == theirs
-    assert sorted(gaps(bench.seal())["outside-change"]) == sorted(theirs)
+        (rig.tree / name).write_bytes(data)
+        os.utime(rig.tree / name, (later, later))
+    rig.restart()
+    assert {path.name: path.read_bytes() for path in rig.tree.iterdir()} == theirs
+    assert sorted(gaps(rig.seal())["outside-change"]) == sorted(theirs)
 
 
-def test_displaced_bytes_survive_a_crash_before_they_are_stored(bench):
-    (bench.tree / "f").write_bytes(b"old")
-    bench.open().before("apply", lambda: (bench.tree / "f").write_bytes(b"a person's"))
-    bench.before("sight", crash)
+def test_displaced_bytes_survive_a_crash_before_they_are_stored(rig):
+    (rig.tree / "f").write_bytes(b"old")
+    rig.open().before("apply", lambda: (rig.tree / "f").write_bytes(b"a person's"))
+    rig.before("sight", crash)
     with pytest.raises(Crash):
-        bench.submit(("f", b"agent"))
-    bench.die()
-    bench.restart()
-    assert os.listdir(bench.tree) == ["f"]
-    assert bench.stored(sha256(b"a person's").hexdigest()) == b"a person's"
+        rig.submit(("f", b"agent"))
+    rig.die()
+    rig.restart()
+    assert os.listdir(rig.tree) == ["f"]
+    assert rig.stored(sha256(b"a person's").hexdigest()) == b"a person's"
 
 
-def test_nothing_reaches_the_tree_before_its_record_is_synced(bench, monkeypatch):
-    (bench.tree / "f").write_bytes(b"old")
-    bench.open()
-    before, seen, real = root_of(bench.tree), [], durable.sync_data
+def test_nothing_reaches_the_tree_before_its_record_is_synced(rig, monkeypatch):
+    (rig.tree / "f").write_bytes(b"old")
+    rig.open()
+    before, seen, real = root_of(rig.tree), [], durable.sync_data
 
     def sync(fd):
-        seen.append((root_of(bench.tree), os.pread(fd, 1 << 22, 0)))
+        seen.append((root_of(rig.tree), os.pread(fd, 1 << 22, 0)))
         real(fd)
 
     monkeypatch.setattr(durable, "sync_data", sync)
-    result = bench.submit(("f", b"fresh bytes"), ("d/g", b""))
+    result = rig.submit(("f", b"fresh bytes"), ("d/g", b""))
     ((tree, journal),) = seen
     assert tree == before
     assert all(part in journal for part in (b"old", b"fresh bytes", result.root.encode()))
 
 
-def test_after_a_failed_sync_nothing_more_is_acknowledged(bench, monkeypatch):
+def test_after_a_failed_sync_nothing_more_is_acknowledged(rig, monkeypatch):
     def fail(_):
         raise OSError(errno.EIO, "Input/output error")
 
-    bench.open()
+    rig.open()
     with monkeypatch.context() as patch:
         patch.setattr(os, "fdatasync", fail)
-        assert isinstance(bench.submit(("f", b"")), OutcomeUnknown)
-    assert isinstance(bench.submit(("g", b"")), Damaged)
-    assert os.listdir(bench.tree) == []
+        assert isinstance(rig.submit(("f", b"")), OutcomeUnknown)
+    assert isinstance(rig.submit(("g", b"")), Damaged)
+    assert os.listdir(rig.tree) == []
 
 
-def test_a_seal_that_a_crash_kept_from_the_log_gets_there(bench, monkeypatch):
-    bench.open()
-    monkeypatch.setattr(bench.home.log, "append", lambda *_: crash())
+def test_a_seal_that_a_crash_kept_from_the_log_gets_there(rig, monkeypatch):
+    rig.open()
+    monkeypatch.setattr(rig.home.log, "append", lambda *_: crash())
     with pytest.raises(Crash):
-        bench.workspace.seal(bench.interval)
-    bench.die()
-    bench.restart()
-    assert bench.seal().status == "complete"
+        rig.workspace.seal(rig.interval)
+    rig.die()
+    rig.restart()
+    assert rig.seal().status == "complete"
 
 
 def test_a_real_kill_under_load_loses_nothing_that_was_acknowledged(site, client):
@@ -232,3 +234,21 @@ def test_a_broker_does_not_start_without_its_key_or_its_log(site, lost):
     site("broker", "stop")
     (site.home / lost).rename(site.out / "away")
     assert "missing" in site("trust", status=1).stderr
+
+
+def test_later_work_of_any_kind_survives_a_power_cut(rig, monkeypatch):
+    for name in ("older", "secret"):
+        (rig.tree / name).write_bytes(name.encode())
+    (rig.tree / "d").mkdir()
+    with monkeypatch.context() as patch:
+        patch.setattr(clock, "now", lambda real=clock.now: clock.later(real(), -3600))
+        rig.open().submit(
+            ("evil", b"x"), ("cfg", b"x"), Rename("d", "e"), Link("l", "a"), Remove("l"), Chmod("secret", 0o664)
+        )
+    rig.die(power_cut=True)
+    subprocess.run(
+        "rm evil; mv e d; touch d/new; ln -s a l; chmod 600 secret; mv older cfg", shell=True, cwd=rig.tree, check=True
+    )
+    theirs = root_of(rig.tree)
+    rig.restart()
+    assert rig.seal().after_root == theirs

@@ -26,24 +26,24 @@ def test_a_retry_is_known_after_a_restart(site, ending):
     assert [gap["reason"] for gap in sealed["gaps"]] == ["crash" if ending == "kill" else "stopped"]
 
 
-def test_a_changed_retry_is_denied_and_the_id_stays_with_the_first(bench):
-    first = bench.open().submit(("f", b"1"), id="x")
-    assert [bench.submit(request, id="x").reason for request in (("f", b"2"), ("g", b"1"))] == ["changed-retry"] * 2
-    assert bench.submit(("f", b"1"), id="x").record == first.record
+def test_a_changed_retry_is_denied_and_the_id_stays_with_the_first(rig):
+    first = rig.open().submit(("f", b"1"), id="x")
+    assert [rig.submit(request, id="x").reason for request in (("f", b"2"), ("g", b"1"))] == ["changed-retry"] * 2
+    assert rig.submit(("f", b"1"), id="x").record == first.record
 
 
-def test_a_denied_request_stays_denied(bench):
-    (bench.tree / "d").mkdir()
-    first = bench.open().submit(("d", b""), id="x")
-    (bench.tree / "d").rmdir()
-    again = bench.submit(("d", b""), id="x")
+def test_a_denied_request_stays_denied(rig):
+    (rig.tree / "d").mkdir()
+    first = rig.open().submit(("d", b""), id="x")
+    (rig.tree / "d").rmdir()
+    again = rig.submit(("d", b""), id="x")
     assert isinstance(again, Denied)
     assert (again.reason, again.record) == (first.reason, first.record)
 
 
-def test_a_retry_in_the_same_commit_is_replayed(bench):
-    twins = [bench.open().submission(("f", b"1"), id="x"), bench.submission(("f", b"1"), id="x")]
-    bench.workspace.commit(twins)
+def test_a_retry_in_the_same_commit_is_replayed(rig):
+    twins = [rig.open().submission(("f", b"1"), id="x"), rig.submission(("f", b"1"), id="x")]
+    rig.workspace.commit(twins)
     assert [(twin.answer.record, twin.answer.replayed) for twin in twins] == [(0, False), (0, True)]
 
 

@@ -23,7 +23,7 @@ class Crash(BaseException):
     """Ends the broker's work at once: nothing catches it, and nothing tidies up."""
 
 
-class Bench:
+class Rig:
     def __init__(self, folder):
         self.tree = folder / "work"
         self.tree.mkdir(exist_ok=True)
