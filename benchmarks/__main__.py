@@ -5,11 +5,12 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from benchmarks import commands, harness, writes
+from benchmarks import commands, filesystems, harness, writes
 
 
 def main() -> None:
     parts = {
+        "filesystems": lambda: filesystems.filesystems(scratch, small()),
         "writes": lambda: writes.four_kib(scratch, small(), large()),
         "large-files": lambda: writes.large_files(scratch),
         "commands": lambda: commands.starts(scratch, small(), large()),

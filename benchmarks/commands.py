@@ -22,8 +22,8 @@ def starts(scratch: Path, small: Path, large: Path) -> None:
     with fresh_broker(scratch):
         report("`--help`", small, "--help")
         for name, tree in (("small", small), ("large", large)):
-            report(f"`run --read-only -- true`, {name} tree, first", tree, "run", "--read-only", "--", "true", rounds=1)
-            report(f"`run --read-only -- true`, {name} tree, later", tree, "run", "--read-only", "--", "true", rounds=7)
+            report(f"`run -- true`, {name} tree, first", tree, "run", "--", "true", rounds=1)
+            report(f"`run -- true`, {name} tree, later", tree, "run", "--", "true", rounds=7)
         observer("open", cwd=small)
         report("`write`", small, "write", "bench/empty")
 

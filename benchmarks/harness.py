@@ -72,7 +72,10 @@ def interleaved(rounds: int, *works: Callable[[], object]) -> list[list[float]]:
 
 def spread(times: list[float], scale: float = 1000) -> str:
     values = sorted(value * scale for value in times)
-    return f"{statistics.median(values):.3g} ({values[0]:.3g}-{values[-1]:.3g})"
+    low, middle, high = (
+        f"{v:.3g}" if v < 1000 else f"{v:,.0f}" for v in (values[0], statistics.median(values), values[-1])
+    )
+    return f"{middle} ({low}-{high})" if len(values) > 1 else middle
 
 
 def ratio(ours: list[float], theirs: list[float]) -> str:
