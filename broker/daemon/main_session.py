@@ -18,7 +18,7 @@ from broker.daemon.registry import Registry
 from broker.daemon.runs import Run
 from broker.daemon.session import Session
 from broker.keeper import reports
-from broker.keeper.workspace import Opening
+from broker.keeper.opening import Opening
 from broker.protocol import requests
 from broker.protocol.framing import CHUNK_BYTES, END_OF_STREAM, frame
 from broker.protocol.replies import BrokerStatus, Done, Reply, Result, Summary, Welcome

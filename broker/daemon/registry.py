@@ -10,7 +10,8 @@ import trio
 
 from broker.daemon.lane import Lane
 from broker.keeper.home import Home
-from broker.keeper.workspace import Opening, Workspace
+from broker.keeper.opening import Opening
+from broker.keeper.workspace import Workspace
 from broker.protocol.replies import Progress, Summary
 from broker.worker.local import LocalWorker
 from journal.errors import Busy, ObserverError, Refused, WrongCall

@@ -16,8 +16,8 @@ from broker.daemon.lane import Lane
 from broker.daemon.listening import Listener
 from broker.daemon.registry import Registry
 from broker.daemon.run_session import Part, RunSession
+from broker.keeper.opening import Opening
 from broker.keeper.recorder import IntervalRecorder
-from broker.keeper.workspace import Opening
 from broker.protocol.replies import Summary
 from broker.protocol.requests import Mount, Open
 from broker.view.server import View

@@ -4,53 +4,35 @@ Calls block, and take turns.
 """
 
 import secrets
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from typing import Literal
 
 import structlog
 
 from broker.keeper import recovery
 from broker.keeper.commit import Commit, Item, Submission
 from broker.keeper.home import Home
+from broker.keeper.opening import Opening, commit_to, first_gaps
 from broker.keeper.real_tree import RealTree
 from broker.keeper.reports import summarize
 from broker.protocol.replies import Summary
-from broker.protocol.requests import Open
 from broker.seam import Findings, Worker
 from journal import clock
-from journal.authority import Authority, digests_of
-from journal.entries import is_folder
-from journal.errors import Busy, Damaged, ObserverError, OutcomeUnknown, Refused, WrongCall
-from journal.intervals import MAX_EXAMPLES, Commitment, Confinement, Seal, prior_commitment_bytes
-from journal.log.heads import Leaf
-from journal.paths import below, join
-from journal.records import Gap, Peer
+from journal.errors import Busy, Damaged, ObserverError, OutcomeUnknown, Refused
+from journal.intervals import Commitment, Seal
+from journal.paths import join
+from journal.records import Gap
 from journal.rules import check_policy
 from journal.storage import durable
-from journal.storage.archive import FRAMES, Stored, commitment_in
+from journal.storage.archive import Stored
 from journal.storage.contents import INLINE_BYTES
 from journal.storage.frames import Kind
 from journal.storage.journal import Journal
 
 # Bounds what a recovery replays, and how much of the real tree is not yet synced.
 SNAPSHOT_EVERY = 4096
-_LEAF_KINDS: dict[Literal["commitment", "seal"], Kind] = {"commitment": Kind.COMMITMENT, "seal": Kind.SEAL}
 
 log = structlog.get_logger()
-
-
-@dataclass(frozen=True)
-class Opening:
-    request: Open
-    peer: Peer
-    ownership: Literal["personal", "guarded"]
-    # For a run: inspects its sandbox, given the sockets and FIFOs in the workspace.
-    inspect: Callable[[Sequence[str]], Confinement] | None = None
-    interval: str = field(default_factory=lambda: secrets.token_hex(16))
-    # For a run with several workspaces: all its intervals.
-    run: tuple[str, ...] = ()
 
 
 class Workspace:
@@ -106,21 +88,8 @@ class Workspace:
         self._real = self._mark = None
 
     def _load(self) -> RealTree:
-        last = self._home.log.last_of_chain(self.path)
-        if not last and not (self.folder / FRAMES).exists():
-            Journal.create(self.folder, self.path)
-        try:
-            journal = Journal(self.folder, self._home.signer) if (self.folder / FRAMES).exists() else None
-        except Damaged as error:
-            raise self._lost(str(error)) from None
-        if journal is None:
-            raise self._lost(f"its journal in {self.folder} is gone")
+        journal = self._home.journal_of(self.path)
         real = self._real = RealTree(journal, self.worker, self._home.spool)
-        if last and last.number >= journal.header.first_leaf:
-            signed = journal.signed(_LEAF_KINDS[last.leaf.type], last.leaf.interval)
-            if not signed or signed.digest(last.leaf.type) != last.leaf.digest:
-                what = f"the {last.leaf.type} of interval {last.leaf.interval}"
-                raise self._lost(f"its journal in {self.folder} ends before {what}, which a checkpoint covers")
         cut = journal.resume()
         self._mark = recovery.AppliedMark(self.folder / "applied")
         self._load_cache(journal)
@@ -138,12 +107,6 @@ class Workspace:
         elif was_cut:
             self._snapshot(real)
         return real
-
-    def _lost(self, problem: str) -> Damaged:
-        return Damaged(
-            f"the history of {self.path} is damaged: {problem}. Restore the state folder from a backup, or run "
-            "`observer broker retire` to set the history aside and begin a new chain that records the loss"
-        )
 
     def _load_cache(self, journal: Journal) -> None:
         with suppress(FileNotFoundError):
@@ -197,13 +160,8 @@ class Workspace:
         self._mark.set(journal.end)
 
     def _publish(self, journal: Journal, interval: str) -> None:
-        """Enter in the log what the journal holds of an interval."""
         self.open_intervals = {interval: state.commitment for interval, state in journal.intervals.items()}
-        workspace = ""
-        for name, kind in _LEAF_KINDS.items():
-            if signed := journal.signed(kind, interval):
-                workspace = workspace or commitment_in(signed).authority.workspace
-                self._home.log.append(Leaf(name, interval, signed.digest(name)), workspace, self.path)
+        self._home.publish(journal, interval)
 
     def load(self) -> None:
         with self._loaded():
@@ -227,66 +185,24 @@ class Workspace:
             else:
                 real.adopt(findings)
             try:
-                commitment = self._commit_to(opening, journal, findings)
+                commitment = commit_to(opening, self._home, journal, findings)
             except ObserverError:
                 self._snapshot(real)
                 self._detach_if_idle(journal)
                 raise
-            interval, follows_loss = commitment.interval, journal.header.first_leaf and not journal.latest
+            interval = commitment.interval
+            gaps = list(first_gaps(interval, journal, findings))
             self.worker.sync()
             journal.commit_opening(commitment)
             if commitment.confinement:
                 self._live_runs.add(interval)
             self._publish(journal, interval)
-
-            if follows_loss:
-                real.gap(Gap("history-lost", detail="the chain before this one was retired", interval=interval))
-            if opaque := tuple(sorted(set(findings.opaque))[:MAX_EXAMPLES]):
-                detail = "unreadable, too deep or another file system: the root does not cover what is inside"
-                real.gap(Gap("unobserved", paths=opaque, detail=detail, interval=interval))
-            for blind in findings.blind:
-                if blind.reason == "unwatched":
-                    real.gap(Gap(blind.reason, paths=blind.paths, detail=blind.detail, interval=interval))
+            for gap in gaps:
+                real.gap(gap)
             journal.commit()
             if was_cold:
                 self._save_cache(journal)
             return summarize(journal, interval)
-
-    def _commit_to(self, opening: Opening, journal: Journal, findings: Findings) -> Commitment:
-        request, home, time = opening.request, self._home, clock.now()
-        prefix = below(self.path, request.workspace)
-        assert prefix is not None
-        if prefix and not is_folder(journal.tree.entry(prefix)):
-            raise WrongCall(f"{request.workspace} is not a folder that the workspace {self.path} covers")
-        authority = Authority(
-            request.workspace,
-            request.name,
-            opening.peer.uid,
-            request.policy,
-            digests_of(request.policy, request.launch, home.build),
-            clock.later(time, request.policy.lifetime) if request.policy.lifetime else None,
-            request.launch,
-            request.declaration,
-        )
-        endpoints = [join(self.path, path) for path in findings.endpoints if below(prefix, path)]
-        confinement = opening.inspect(endpoints) if opening.inspect else None
-        interval, nonce, root = opening.interval, secrets.token_hex(32), journal.tree.root
-        return Commitment(
-            interval=interval,
-            nonce=nonce,
-            time=time,
-            chain=journal.chain.head,
-            before_root=root,
-            authority=authority,
-            actor=f"run:{(*opening.run, interval)[0]}" if confinement else f"client:{opening.peer.uid}",
-            opener=opening.peer,
-            broker_uid=home.uid,
-            ownership=opening.ownership,
-            confinement=confinement,
-            prefix=prefix,
-            run=opening.run,
-            prior_signature=home.signer.sign_bytes(prior_commitment_bytes(authority, root, interval, nonce)).hex(),
-        )
 
     def commit(self, items: Sequence[Item], also_look_at: Collection[str] = ()) -> ObserverError | None:
         """Gives each submission its answer. Returns what kept it from deciding any."""

@@ -321,6 +321,9 @@ class Files:
         """Commit what is waiting, take back what the keeper refused, and let go of drafts that are no longer needed."""
         self._outbox.flush()
         doubts, self._outbox.doubts = self._outbox.doubts, []
+        for node in [node for node in self._nodes.overdue if not node.writer]:
+            self._nodes.overdue.remove(node)
+            doubts += self._nodes.paths(node)
         if doubts:
             with self._worker.turn():
                 for path in dict.fromkeys(doubts):

@@ -79,6 +79,8 @@ class Nodes:
         self._numbers = count(wire.ROOT_ID)
         self._inodes: set[int] = set()
         self._renames = 0
+        # Files that somebody else changed while they were being written here.
+        self.overdue: set[Node] = set()
         self.by_id: dict[int, Node] = {}
         self.top = self.new(stat.S_IFDIR, 0o755)
         self.top.is_loaded = True
@@ -230,6 +232,8 @@ class Nodes:
         """Whether the folder's listing changed."""
         node = folder.children.get(name)
         cached = None if self._hidden.match(path) else self._worker.cached(self.real(path))
+        if node and node.writer:
+            self.overdue.add(node)
         if node and (node.writer or path in self._mount_points):
             return False
         if node and node.is_folder and (isinstance(cached, Folder) or node.is_pinned):

@@ -11,27 +11,23 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from random import getrandbits
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from broker.seam import ASIDE_PREFIX, Applied, Aside, Step
 from broker.worker import git_index
 from broker.worker.cache import Folder, Seen, stamp_of
-from broker.worker.closer import Closer
+from broker.worker.disposal import Disposal
 from broker.worker.folders import (
     EXCHANGE,
     FOLDER_FLAGS,
     NOREPLACE,
-    READ_FLAGS,
     OpenFolders,
     by_descriptor,
-    hash_file,
     open_file,
     read_entry,
     rename,
 )
-from broker.worker.orphans import Orphans
 from broker.worker.watch import Watch
 from journal.entries import Change, Entry, is_folder
 from journal.paths import split, unspell
@@ -45,24 +41,12 @@ _NODE_TYPES = {"fifo": stat.S_IFIFO, "socket": stat.S_IFSOCK}
 _Staged = tuple[int, int] | Delta
 
 
-class Attached(NamedTuple):
-    """What all transactions on a workspace share."""
-
-    top: Folder
-    folders: OpenFolders
-    watch: Watch
-    # Inodes with several names, and the change time that the broker itself gave them.
-    relinked: dict[int, int]
-    orphans: Orphans
-    closer: Closer
-
-
 class Transaction:
     """The steps of one request."""
 
-    def __init__(self, tree: Attached, modified_ns: int) -> None:
-        self._top, self._folders, self._watch, self._relinked, self._orphans, self._closer = tree
-        self._own, self._written = tree.watch.own, tree.watch.written
+    def __init__(self, top: Folder, folders: OpenFolders, watch: Watch, disposal: Disposal, modified_ns: int) -> None:
+        self._top, self._folders, self._watch, self._disposal = top, folders, watch, disposal
+        self._own, self._written = watch.own, watch.written
         self._top_fd = self._folders[""]
         self._modified_ns = modified_ns
         self.unstaged: Sequence[Step] = ()
@@ -153,7 +137,7 @@ class Transaction:
                 self._folders.forget()
                 undo()
         for aside, change in self._asides:
-            if not self._drop_if_stored(aside, change):
+            if not self._disposal.drop_if_stored(self._top_fd, aside, change):
                 applied.asides.append(aside)
             self._watch.keep_up()
         return applied
@@ -255,7 +239,7 @@ class Transaction:
         name = unspell(split(path)[1])
         status = os.stat(name, dir_fd=folder, follow_symlinks=False)
         if status.st_nlink > 1:
-            self._relinked[status.st_ino] = status.st_ctime_ns
+            self._disposal.relinked[status.st_ino] = status.st_ctime_ns
         trusted = (status.st_ino, status.st_mtime_ns) == expected and status.st_size == entry.size
         staged = git_index.staged_digest(folder, name) if git_index.is_index(path) else None
         return Seen(entry, stamp_of(status), not trusted, staged)
@@ -382,35 +366,6 @@ class Transaction:
             os.close(fd)
         expected = (status.st_ino, self._time_of(change))
         folder.children[name] = self._seen(parent_fd, change.path, change.after, expected)
-
-    def _drop_if_stored(self, aside: Aside, change: Change) -> bool:
-        """Remove what lies aside if it is the change's old or new version."""
-        name, fd = aside.name.encode(), -1
-        try:
-            status = os.stat(name, dir_fd=self._top_fd, follow_symlinks=False)
-            if not stat.S_ISREG(status.st_mode):
-                found = read_entry(self._top_fd, name, status)
-            else:
-                if not status.st_mode & stat.S_IRUSR and status.st_nlink == 1:
-                    os.chmod(name, stat.S_IRUSR, dir_fd=self._top_fd)
-                fd = os.open(name, READ_FLAGS, dir_fd=self._top_fd)
-                found = hash_file(fd, status)
-            if is_folder(found) or found not in (change.before, change.after):
-                return False
-            os.unlink(name, dir_fd=self._top_fd)
-            if fd >= 0 and status.st_nlink > 1:
-                # Losing a name moves the change time of a file's other names, and that is no outside touch.
-                self._relinked[status.st_ino] = os.fstat(fd).st_ctime_ns
-            elif fd >= 0:
-                self._orphans.consider(aside.path, fd)
-        except FileNotFoundError:
-            pass
-        except OSError:
-            return False
-        finally:
-            if fd >= 0:
-                self._closer.close_later(fd)
-        return True
 
 
 def _require_owned(folder: int, name: bytes) -> None:

@@ -8,11 +8,10 @@ from itertools import count
 from broker.protocol.replies import Progress
 from broker.seam import ASIDE_PREFIX, Applied, Aside, Blindness, Findings, Sighting, Step
 from broker.worker import cache
-from broker.worker.apply import Attached, Transaction
+from broker.worker.apply import Transaction
 from broker.worker.cache import Folder, Seen
-from broker.worker.closer import Closer
+from broker.worker.disposal import Disposal
 from broker.worker.folders import VANISHED, OpenFolders, entered, open_file, read_entry
-from broker.worker.orphans import Orphans
 from broker.worker.scan import Scan
 from broker.worker.watch import Watch
 from journal.paths import spell, split, unspell
@@ -31,9 +30,7 @@ class LocalWorker:
         self._fd = -1
         self._folders = OpenFolders(self._fd)
         self._watch = Watch()
-        self._relinked: dict[int, int] = {}
-        self._orphans = Orphans()
-        self._closer = Closer()
+        self._disposal = Disposal()
         self._staged: dict[int, Transaction] = {}
         self._tickets = count()
         self._unsynced = False
@@ -62,7 +59,7 @@ class LocalWorker:
     def detach(self) -> None:
         self.abandon()
         self._watch.clear()
-        self._orphans.clear()
+        self._disposal.orphans.clear()
         if self._fd >= 0:
             os.close(self._fd)
         self._fd = -1
@@ -70,10 +67,10 @@ class LocalWorker:
     def close(self) -> None:
         self.detach()
         self._watch.close()
-        self._closer.stop()
+        self._disposal.closer.stop()
 
     def _scan(self) -> Scan:
-        return Scan(self._top, self._fd, self._watch, self._relinked, self.progress)
+        return Scan(self._top, self._fd, self._watch, self._disposal.relinked, self.progress)
 
     def rescan(self, *, complete: bool) -> Findings:
         return self._rescan(self._watch.take_prompts(), complete=complete)
@@ -82,9 +79,9 @@ class LocalWorker:
         scan = self._scan()
         scan.only((), prompted)
         scan.everything(complete=complete)
-        self._relinked.clear()
+        self._disposal.relinked.clear()
         findings = self._conclude(scan)
-        findings.orphans = self._orphans.changed()
+        findings.orphans = self._disposal.orphans.changed()
         if not self.is_in_place():
             detail = "the workspace's folder was moved, removed or replaced"
             findings.blind.append(Blindness("unobserved", detail, (".",)))
@@ -183,9 +180,7 @@ class LocalWorker:
         return open_file(self._folders[parent], unspell(name))[0]
 
     def stage(self, steps: Sequence[Step], modified_ns: int, *, later: bool = False) -> int:
-        transaction = Transaction(
-            Attached(self._top, self._folders, self._watch, self._relinked, self._orphans, self._closer), modified_ns
-        )
+        transaction = Transaction(self._top, self._folders, self._watch, self._disposal, modified_ns)
         try:
             transaction.unstaged = steps
             if not later:
@@ -207,7 +202,7 @@ class LocalWorker:
         finally:
             self._folders.forget()
             self._watch.end_own_changes()
-            self._closer.hand_over()
+            self._disposal.closer.hand_over()
             for transaction in transactions:
                 transaction.close()
             for listener in self.listeners:

@@ -106,7 +106,9 @@ def _report(verified: Verified, trust: Trust) -> dict[str, list[str]]:
 
 
 def declare(arguments: Namespace) -> None:
-    from observer.runs.plan import find_executable, policy_of, reachable
+    from observer.runs.network import reachable
+    from observer.runs.plan import find_executable
+    from observer.runs.workspaces import policy_of
 
     workspace, settings, command = (
         options.workspace_of(arguments),

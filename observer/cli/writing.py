@@ -21,7 +21,7 @@ from observer.client.places import absolute, spelled
 
 
 def open_interval(arguments: Namespace) -> None:
-    from observer.runs.plan import policy_of
+    from observer.runs.workspaces import policy_of
 
     options.require_folder(arguments)
     workspace = options.workspace_of(arguments)

@@ -20,7 +20,8 @@ from observer.client import calls
 from observer.client.blocking import Client
 from observer.client.core import Call
 from observer.client.places import spelled
-from observer.runs.plan import RUN_SOCKET, RunPlan, cache_folder
+from observer.runs.plan import RUN_SOCKET, RunPlan
+from observer.runs.workspaces import cache_folder
 
 
 def launch(client: Client, plan: RunPlan, on_progress: Callable[[Progress | None], None]) -> tuple[int, Summary]:

@@ -14,7 +14,7 @@ CLIENTS = {
     "curl": "curl -sS --fail-with-body http://{}/hello",
     "curl by CONNECT": "curl -sSp http://{}/hello",
     "git": "git ls-remote http://{}/r.git",
-    "pip": "python -m pip download -q --retries 0 --no-deps -d /tmp --no-index --trusted-host {0} http://{0}/p-1-py3-none-any.whl",
+    "pip": "python -m pip download -q --retries 0 --no-deps -d $(mktemp -d) --no-index --trusted-host {0} http://{0}/p-1-py3-none-any.whl",
     "node": """$NODE -e 'fetch("http://{}/hello").then(r => process.exit(r.ok ? 0 : 1))'""",
 }
 

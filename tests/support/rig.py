@@ -5,7 +5,8 @@ from contextlib import closing
 from broker.keeper import reports
 from broker.keeper.commit import Submission
 from broker.keeper.home import Home
-from broker.keeper.workspace import Opening, Workspace
+from broker.keeper.opening import Opening
+from broker.keeper.workspace import Workspace
 from broker.protocol.operations import Write
 from broker.protocol.requests import Open
 from broker.worker.local import LocalWorker

@@ -383,3 +383,11 @@ for n in range(1, 300):
 """
     site.agent(python(code))
     assert (site.workspace / "f").read_text() == "x" * 299
+
+
+def test_a_file_that_is_held_open_for_appending_shows_the_hosts_lines_too(site):
+    site.host("echo start > log")
+    with site.shell() as ask:
+        ask("exec 7>> log; echo agent >&7")
+        site.host("echo host >> log")
+        wait_for(lambda: sorted(ask("cat log").split()) == ["agent", "host", "start"])

@@ -1,0 +1,79 @@
+"""What an interval begins with: its commitment, and the gaps that it has from the start."""
+
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from broker.keeper.home import Home
+from broker.protocol.requests import Open
+from broker.seam import Findings
+from journal import clock
+from journal.authority import Authority, digests_of
+from journal.entries import is_folder
+from journal.errors import WrongCall
+from journal.intervals import MAX_EXAMPLES, Commitment, Confinement, prior_commitment_bytes
+from journal.paths import below, join
+from journal.records import Gap, Peer
+from journal.storage.journal import Journal
+
+
+@dataclass(frozen=True)
+class Opening:
+    request: Open
+    peer: Peer
+    ownership: Literal["personal", "guarded"]
+    # For a run: inspects its sandbox, given the sockets and FIFOs in the workspace.
+    inspect: Callable[[Sequence[str]], Confinement] | None = None
+    interval: str = field(default_factory=lambda: secrets.token_hex(16))
+    # For a run with several workspaces: all its intervals.
+    run: tuple[str, ...] = ()
+
+
+def commit_to(opening: Opening, home: Home, journal: Journal, findings: Findings) -> Commitment:
+    request, chain, time = opening.request, journal.header.workspace, clock.now()
+    prefix = below(chain, request.workspace)
+    assert prefix is not None
+    if prefix and not is_folder(journal.tree.entry(prefix)):
+        raise WrongCall(f"{request.workspace} is not a folder that the workspace {chain} covers")
+    authority = Authority(
+        request.workspace,
+        request.name,
+        opening.peer.uid,
+        request.policy,
+        digests_of(request.policy, request.launch, home.build),
+        clock.later(time, request.policy.lifetime) if request.policy.lifetime else None,
+        request.launch,
+        request.declaration,
+    )
+    endpoints = [join(chain, path) for path in findings.endpoints if below(prefix, path)]
+    confinement = opening.inspect(endpoints) if opening.inspect else None
+    interval, nonce, root = opening.interval, secrets.token_hex(32), journal.tree.root
+    return Commitment(
+        interval=interval,
+        nonce=nonce,
+        time=time,
+        chain=journal.chain.head,
+        before_root=root,
+        authority=authority,
+        actor=f"run:{(*opening.run, interval)[0]}" if confinement else f"client:{opening.peer.uid}",
+        opener=opening.peer,
+        broker_uid=home.uid,
+        ownership=opening.ownership,
+        confinement=confinement,
+        prefix=prefix,
+        run=opening.run,
+        prior_signature=home.signer.sign_bytes(prior_commitment_bytes(authority, root, interval, nonce)).hex(),
+    )
+
+
+def first_gaps(interval: str, journal: Journal, findings: Findings) -> Iterator[Gap]:
+    """To be worked out before the commitment is in the journal."""
+    if journal.header.first_leaf and not journal.latest:
+        yield Gap("history-lost", detail="the chain before this one was retired", interval=interval)
+    if opaque := tuple(sorted(set(findings.opaque))[:MAX_EXAMPLES]):
+        detail = "unreadable, too deep or another file system: the root does not cover what is inside"
+        yield Gap("unobserved", paths=opaque, detail=detail, interval=interval)
+    for blind in findings.blind:
+        if blind.reason == "unwatched":
+            yield Gap(blind.reason, paths=blind.paths, detail=blind.detail, interval=interval)
