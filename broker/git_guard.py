@@ -20,8 +20,12 @@ Role = Literal["hook", "config", "gitfile", "commondir", "stray"]
 # A repository, a submodule's or a worktree's. A branch may be named like any of the files in it.
 _GIT_FOLDER = r"\.git(?:/(?:modules|worktrees)(?:/(?!refs/(?:heads|remotes|tags)/)[^/]+)+)?"
 _SERVER_HOOKS = "pre-receive|update|proc-receive|post-receive|post-update|reference-transaction|push-to-checkout"
+_STRAY_HOOK = rf"(?<!/refs/heads)(?<!/refs/tags)/hooks/(?:{_SERVER_HOOKS}|pre-auto-gc|post-index-change)"
 _ROLES: tuple[tuple[Role, str], ...] = (
-    ("hook", rf"{_GIT_FOLDER}/hooks/.*(?<!\.sample)|/hooks/(?:{_SERVER_HOOKS}|pre-auto-gc|post-index-change)"),
+    (
+        "hook",
+        rf"{_GIT_FOLDER}/hooks/.*(?<!\.sample)|{_STRAY_HOOK}",
+    ),
     ("config", rf"{_GIT_FOLDER}/config(?:\.worktree)?"),
     ("commondir", "/commondir"),
     ("gitfile", r"/\.git"),

@@ -1,5 +1,6 @@
 """An agent's private HOME: a copy of its state, from which only credentials and history go back."""
 
+import fcntl
 import glob
 import os
 import shutil
@@ -19,6 +20,8 @@ _MAX_RETURNED_BYTES = 256 << 20
 _HISTORY_SECONDS = 30 * 86400
 _CREDENTIALS_EVERY_SECONDS = 1
 _MAX_DEPTH = 8
+# A folder this new may be another launcher's, which is about to lock it.
+_SETTLED_SECONDS = 2
 
 _Stamp = tuple[int, int, int]
 
@@ -27,12 +30,38 @@ def _stamp(status: os.stat_result) -> _Stamp:
     return status.st_ino, status.st_mtime_ns, status.st_size
 
 
+def _lock(folder: str) -> int:
+    fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        os.close(fd)
+        raise
+    return fd
+
+
+def _remove(top: str) -> None:
+    with suppress(RecursionError):
+        for folder, subfolders, _ in os.walk(top):
+            for path in (os.path.join(folder, name) for name in subfolders):
+                if not os.path.islink(path):
+                    os.chmod(path, 0o700)
+        shutil.rmtree(top, ignore_errors=True)
+
+
 class AgentHome:
     def __init__(self, home: str, profile: Profile, parent: str) -> None:
         self._home = Path(home)
         self._profile = profile
         os.makedirs(parent, mode=0o700, exist_ok=True)
+        # A launcher that was killed has left its copy of the credentials. Its lock went with it.
+        for left in os.scandir(parent):
+            with suppress(OSError):
+                if left.stat().st_mtime < time.time() - _SETTLED_SECONDS:
+                    os.close(_lock(left.path))
+                    _remove(left.path)
         self.folder = tempfile.mkdtemp(dir=parent)
+        self._lock = _lock(self.folder)
         # For each path: the host's file and the private one, as they were when they were last the same.
         self._in_step: dict[str, tuple[_Stamp, _Stamp]] = {}
         self._checked = time.monotonic()
@@ -58,12 +87,8 @@ class AgentHome:
 
     def close(self) -> None:
         self._return(list(self._profile.returns))
-        for folder, subfolders, _ in os.walk(self.folder):
-            for path in (os.path.join(folder, name) for name in subfolders):
-                if not os.path.islink(path):
-                    os.chmod(path, 0o700)
-        with suppress(RecursionError):
-            shutil.rmtree(self.folder, ignore_errors=True)
+        _remove(self.folder)
+        os.close(self._lock)
 
     def _return(self, patterns: list[str]) -> None:
         os.chmod(self.folder, 0o700)

@@ -2,11 +2,11 @@
 
 import os
 import stat
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from isolation import toolchains
 from isolation.arguments import Layout
-from journal.paths import below
+from isolation.programs import is_within, passes_through
 
 _SYSTEM = (
     "/usr",
@@ -24,23 +24,25 @@ _HARMLESS_VARIABLES = ("TERM", "COLORTERM", "NO_COLOR", "LANG", "LANGUAGE", "TZ"
 _GIT_IDENTITY = ("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL")
 
 
-def is_within(path: str, places: Iterable[str]) -> bool:
-    return any(below(place, path) is not None for place in places)
-
-
 def system_layout() -> Layout:
     links = {path: os.readlink(path) for path in _SYSTEM if os.path.islink(path)}
     shown = {path: path for path in _SYSTEM if path not in links and os.path.isdir(path)}
     return Layout(["/tmp", "/var/tmp", "/run"], shown, links)
 
 
-def lay_out(home: str, readable: Iterable[str], writable: Mapping[str, str], files: Mapping[str, str]) -> Layout:
+def lay_out(
+    home: str,
+    readable: Iterable[str],
+    writable: Mapping[str, str],
+    files: Mapping[str, str],
+    workspaces: Collection[str],
+) -> Layout:
     """System folders, and `readable` paths at their own places, beside a private HOME, /tmp and /run."""
     system = system_layout()
     shown, views = dict(system.shown), [place for place, source in writable.items() if place == source]
-    # Under its own name and its real one, since links elsewhere lead to either.
-    spellings = ((os.path.abspath(path), os.path.realpath(path)) for path in readable)
-    for path in sorted({path for pair in spellings if not is_within(pair[1], views) for path in pair}):
+    # An agent can make a link in a workspace lead anywhere. The rest is shown under its own name and its real one.
+    sound = [path for path in set(readable) if not passes_through(path, workspaces)]
+    for path in sorted({*map(os.path.abspath, sound), *map(os.path.realpath, sound)}):
         if not is_within(path, (*shown, *system.links, *views)):
             shown[path] = path
     private = [

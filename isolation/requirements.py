@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from isolation import namespaces, seccomp
+from isolation.programs import host_program
 
 _NEWPID = 0x20000000
 _READ_ONLY = "Or run with --read-only, which needs no FUSE"
@@ -46,7 +46,7 @@ def _failure_of(attempt: Callable[[], object]) -> str:
 
 
 def _bubblewrap() -> Check:
-    name, program = "bubblewrap", shutil.which("bwrap")
+    name, program = "bubblewrap", host_program("bwrap", [os.getcwd()])
     if program is None:
         return Check(name, "it is not installed", "Install your system's package `bubblewrap`")
     if b"--perms" not in subprocess.run([program, "--help"], capture_output=True, check=False).stdout:

@@ -3,7 +3,6 @@
 import fcntl
 import os
 import select
-import shutil
 import signal
 import socket
 import struct
@@ -16,6 +15,7 @@ from typing import NamedTuple, NoReturn
 from isolation import init, namespaces
 from isolation.arguments import FILTER_FD, GATE_FD, Layout, bubblewrap_arguments
 from isolation.processes import has_exited
+from isolation.programs import host_program
 from isolation.seccomp import compile_filter
 from isolation.streams import Streams
 from journal.errors import Refused
@@ -36,6 +36,8 @@ class Blueprint(NamedTuple):
     command: Sequence[str]
     cwd: str
     environment: Mapping[str, str]
+    workspaces: Sequence[str]
+    # Those of them that are mounted as views.
     views: Sequence[str] = ()
     own_network: bool = True
     # On the sandbox's own loopback.
@@ -50,7 +52,7 @@ class Sandbox:
     """
 
     def __init__(self, blueprint: Blueprint, streams: Streams) -> None:
-        bubblewrap = shutil.which("bwrap")
+        bubblewrap = host_program("bwrap", blueprint.workspaces)
         if bubblewrap is None:
             raise SetUpFailed("bubblewrap is not installed")
         self._streams = streams

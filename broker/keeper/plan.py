@@ -209,8 +209,8 @@ class Plan:
                         raise self._deny("hidden", path, "holds hidden paths, or would hide some") from None
                     raise
                 rules.check_protected(place, before, after)
-                # A repository that moves as a whole stays as it was.
-                if not git_guard.in_git_folder(old[len(path) :]):
+                # A repository that moves as a whole stays as it was, but a `.git` file then points elsewhere.
+                if "/.git/" not in old[len(path) :] or old.endswith("/.git"):
                     self._guard(place, before, after, old)
 
     def _check_depth(self, folder: str) -> None:

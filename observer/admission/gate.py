@@ -51,6 +51,10 @@ def objections(verified: Verified, policy: AdmissionPolicy, declared: Constraint
             yield f"other actors: expected none, but {', '.join(tally.other_actors)} changed the tree meanwhile{where}"
     for constraints in (policy.authority, *([declared] if declared else [])):
         yield from violations(constraints, commitment.authority)
+        # A scope that ended at the first workspace's edge would be none.
+        for other in verified.others if constraints.scope and constraints.share is None else ():
+            if other.seal.tally.changes:
+                yield f"scope: expected no change in {other.commitment.authority.workspace}, which no `share` names"
 
 
 def admit(

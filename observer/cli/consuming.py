@@ -106,6 +106,7 @@ def _report(verified: Verified, trust: Trust) -> dict[str, list[str]]:
 
 
 def declare(arguments: Namespace) -> None:
+    from isolation.profiles import Profile, profile_for, shipped_profiles
     from observer.runs.network import reachable
     from observer.runs.plan import find_executable
     from observer.runs.workspaces import policy_of
@@ -116,7 +117,12 @@ def declare(arguments: Namespace) -> None:
         options.command_of(arguments),
     )
     policy = policy_of(settings, workspace)
+    profiles = shipped_profiles()
+    # A run gets what its profile lists on top of its flags, so the same flags must cover that here.
+    profile = profiles.get(settings.profile or (profile_for(command[0], profiles) if command else "") or "", Profile())
     hosts, forward = reachable(settings.allow_hosts or (), settings.forward or ())
+    hosts += [f"{host}:443" for host in (*profile.hosts, *profile.providers.values())] if hosts or forward else []
+    variables = [spelled(setting.partition("=")[0]) for setting in settings.env or ()]
     limits = {key: getattr(policy, key) for key in calls.Limits.__annotations__ if getattr(settings, key) is not None}
     constraints = Constraints(
         **{**limits, "scope": policy.scope or None},
@@ -125,7 +131,7 @@ def declare(arguments: Namespace) -> None:
         read=tuple(map(absolute, settings.read or ())) or None,
         share=tuple(map(absolute, settings.share or ())) or None,
         scratch=tuple(spelled(below(workspace, path) or path) for path in settings.scratch or ()) or None,
-        variables=tuple(spelled(setting.partition("=")[0]) for setting in settings.env or ()) or None,
+        variables=(*variables, *profile.variables) if variables else None,
         hosts=tuple(hosts) if hosts or forward else None,
         forward=tuple(forward) if hosts or forward else None,
         network=settings.network,
@@ -151,6 +157,8 @@ def admit(arguments: Namespace) -> None:
         verified = gate.admit(_lines(arguments.bundle), store, policy, trust)
         result = {"verdict": "admitted", **_facts(verified)}
         text = f"admitted interval {verified.seal.interval}: {counts_text(verified.seal.tally.counts)}"
+        for other in verified.others:
+            text += f"; in {other.commitment.authority.workspace}: {counts_text(other.seal.tally.counts)}"
     if arguments.json:
         output.print_json(result)
     else:

@@ -8,11 +8,13 @@ from argparse import Namespace
 from pathlib import Path
 
 from isolation.requirements import Check, apparmor_profile, check_machine
+from isolation.sandbox import SetUpFailed
 from journal.errors import ObserverError
 from observer.cli import options, output
 from observer.cli.exits import REFUSED, YES
 from observer.client.blocking import Client
 from observer.client.dialing import configured_socket
+from observer.runs.plan import plan_run
 from observer.runs.settings import Settings, resolve
 
 _WATCHES = Path("/proc/sys/fs/inotify/max_user_watches")
@@ -49,7 +51,11 @@ def _broker() -> Check:
 
 def _settings(workspace: str) -> Check:
     try:
-        resolve(Settings(), workspace)
+        resolved = resolve(Settings(), workspace)
+        if os.path.lexists(os.path.join(workspace, ".git")):
+            plan_run(resolved, ["/bin/sh"], workspace, workspace, None)
+    except SetUpFailed:
+        pass
     except ObserverError as error:
         return Check("settings", str(error))
     return Check("settings")

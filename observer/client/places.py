@@ -9,7 +9,11 @@ AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 
 def spelled(path: AnyPath) -> str:
-    raw = os.fsencode(path)
+    try:
+        raw = os.fsencode(path)
+    except UnicodeEncodeError:
+        # Text that did not come through the locale, as from a settings file.
+        raw = str(os.fspath(path)).encode(errors="replace")
     if b"\0" in raw:
         raise WrongCall("a path cannot hold a NUL")
     return spell(raw)

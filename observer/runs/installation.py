@@ -25,6 +25,7 @@ def tools() -> dict[str, str]:
 def own_code(home: str) -> Iterator[str]:
     """Observer's installation. Never a whole prefix, which could be somebody's HOME."""
     yield from toolchains.installation_of(sys.executable, home)
+    yield os.path.realpath(sys.executable)
     for prefix in {sys.prefix, sys.base_prefix}:
         yield from toolchains.prefix_parts(prefix)
     for package in (*_OUR_PACKAGES, "msgspec"):

@@ -12,6 +12,7 @@ from broker.protocol.requests import Mount
 from isolation import host
 from isolation.agent_home import AgentHome
 from isolation.arguments import Layout
+from isolation.programs import is_within
 from isolation.sandbox import Sandbox
 from isolation.streams import Streams
 from journal.errors import Exposed, Unreachable
@@ -51,14 +52,19 @@ def launch(client: Client, plan: RunPlan, on_progress: Callable[[Progress | None
             sandbox, opened = _open(client, plan, layout, streams, running, on_progress)
         finally:
             on_progress(None)
+        for provenance in plan.provenances:
+            provenance.begin()
         streams.start()
         status = sandbox.run(private.return_credentials if private else None)
     streams.finish()
     try:
-        return status, client.perform(calls.sealing(opened.workspace, opened.id))
+        sealed = client.perform(calls.sealing(opened.workspace, opened.id))
     except Unreachable:
         # The next broker seals the interval as incomplete, and says so.
-        return status, client.perform(calls.sealing(opened.workspace, opened.id))
+        sealed = client.perform(calls.sealing(opened.workspace, opened.id))
+    for provenance in plan.provenances:
+        provenance.end(may_have_committed=any(part.counts.attempted for part in (sealed, *sealed.shared)))
+    return status, sealed
 
 
 def _open(
@@ -92,4 +98,4 @@ def _open(
 def _outside(plan: RunPlan) -> str:
     """A place for temporary files that no view covers."""
     candidates = (os.path.realpath(tempfile.gettempdir()), "/tmp", "/var/tmp")
-    return next(folder for folder in candidates if not host.is_within(folder, plan.mount_points))
+    return next(folder for folder in candidates if not is_within(folder, plan.mount_points))

@@ -7,7 +7,7 @@ from isolation import destinations
 from isolation.profiles import Profile
 from journal.authority import Network
 from journal.errors import WrongCall
-from observer.runs.settings import Resolved
+from observer.runs.settings import Resolved, spelled_out
 
 # Unassigned, and below the range from which the kernel picks ports.
 PROXY_PORT = 28_128
@@ -15,7 +15,7 @@ PROXY_PORT = 28_128
 
 def reachable(allowed: Sequence[str], forward: Sequence[int]) -> tuple[list[str], list[int]]:
     """Hosts for the proxy, and ports to forward. Programs take localhost past any proxy, so that needs a port too."""
-    hosts = list(dict.fromkeys(place for setting in allowed for place in destinations.spell_out(setting)))
+    hosts = list(spelled_out(allowed))
     local = [int(port) for name, _, port in (place.rpartition(":") for place in hosts) if name in destinations.LOOPBACK]
     return hosts, sorted({*forward, *local})
 
@@ -26,7 +26,11 @@ def network_of(
     settings, most = resolved.settings, resolved.narrowing.allow_hosts
     if settings.network:
         return settings.network, [], []
-    offered = [name for name in (profile.hosts_for(variables) if profile else ()) if most is None or name in most]
+    offered = [
+        name
+        for name in (profile.hosts_for(variables) if profile else ())
+        if most is None or set(spelled_out([name])) & set(spelled_out(most))
+    ]
     hosts, forward = reachable(
         [*(settings.allow_hosts or ()), *(f"{name}:443" if ":" not in name else name for name in offered)],
         settings.forward or (),

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from broker.protocol.requests import Open, Share
 from isolation import host, toolchains
 from isolation.profiles import Profile, profile_for, shipped_profiles
+from isolation.programs import is_within
 from isolation.requirements import can_nest
 from isolation.sandbox import Blueprint
 from journal.authority import Declared, Launch
@@ -21,9 +22,10 @@ from observer.client.places import absolute, spelled
 from observer.runs.installation import TOOLS, own_code, tools
 from observer.runs.network import PROXY_PORT, network_of, proxy_variables
 from observer.runs.protection import literal
+from observer.runs.provenance import Provenance
 from observer.runs.repository import Repository
 from observer.runs.settings import Resolved
-from observer.runs.workspaces import policies_of, scratch_of
+from observer.runs.workspaces import Workspaces, scratch_of
 
 RUN_SOCKET = "/run/observer/broker.sock"
 _GIT_SETTINGS = ("user.name", "user.email", "init.defaultbranch", "core.autocrlf")
@@ -37,6 +39,7 @@ class RunPlan:
     mount_points: dict[str, list[str]]
     home: str
     profile: Profile | None
+    provenances: list[Provenance]
     notices: list[str]
 
 
@@ -60,7 +63,9 @@ def plan_run(
     variables = _variables(resolved, profile)
     network, hosts, forward = network_of(resolved, profile, variables)
     repository = Repository(workspace)
-    policies = policies_of(settings, workspace, repository, home, notices)
+    folders = Workspaces(settings, repository, cwd, home)
+    policies = folders.policies
+    notices += folders.notices
     workspaces = list(policies)
     scratch = scratch_of(settings, workspaces, home)
     mount_points = {each: [inner for place in scratch if (inner := below(each, place))] for each in workspaces}
@@ -69,10 +74,10 @@ def plan_run(
     if profile and profile.inner_sandbox and not can_nest():
         notices.append(f"as root, {profile_name}'s own sandbox cannot start inside this one: {profile.inner_sandbox}")
 
-    read = _existing(settings.read or ())
+    read = _showable(settings.read or ())
     readable = [
-        *toolchains.installation_of(executable, home),
-        *toolchains.user_toolchains(home),
+        *toolchains.installation_of(executable, home, workspaces),
+        *toolchains.user_toolchains(home, workspaces),
         *own_code(home),
         *read,
     ]
@@ -83,13 +88,14 @@ def plan_run(
     if profile:
         # The launcher puts the private copy there.
         writable[home] = ""
-    layout = host.lay_out(home, readable, writable, tools() | _git_identity(repository, home))
+    layout = host.lay_out(home, readable, writable, tools() | _git_identity(repository, home), workspaces)
     granted = variables | (profile.set if profile else {}) | proxy_variables(hosts) | {"OBSERVER_SOCKET": RUN_SOCKET}
     blueprint = Blueprint(
         layout,
         [executable, *command[1:]],
         cwd,
         host.environment(layout, home, TOOLS, granted),
+        workspaces,
         views,
         own_network=network != "open",
         ports=[*([PROXY_PORT] if hosts else []), *forward],
@@ -116,16 +122,12 @@ def plan_run(
         launch,
         tuple(Share(spelled(each), policies[each]) for each in workspaces[1:]),
     )
-    return RunPlan(request, blueprint, mount_points, home, profile, notices)
+    return RunPlan(request, blueprint, mount_points, home, profile, folders.provenances, notices)
 
 
-def _existing(paths: Sequence[str]) -> list[str]:
+def _showable(paths: Sequence[str]) -> list[str]:
     for path in paths:
-        if not os.path.exists(path):
-            raise WrongCall(f"--read {path}: no such file or folder")
-        if host.is_within("/proc/1", [os.path.realpath(path)]) or host.is_within(
-            "/run/observer", [os.path.realpath(path)]
-        ):
+        if is_within("/proc/1", [os.path.realpath(path)]) or is_within("/run/observer", [os.path.realpath(path)]):
             raise WrongCall(f"--read {path}: the sandbox has its own, so name something inside it")
     return list(paths)
 

@@ -1,15 +1,18 @@
 """The paths in a workspace that the host will later run or obey."""
 
+import hashlib
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
-import msgspec
+from msgspec.structs import replace
 
-from journal.authority import Policy
-from journal.paths import below
+from broker.git_guard import role_of
+from journal.authority import MAX_PATTERNS, Committed, Policy
+from journal.paths import below, unspell
 from observer.client.places import spelled
-from observer.runs.repository import Repository
+from observer.runs.provenance import Provenance
+from observer.runs.repository import Repository, repositories_in
 
 # Tools read these at the top of a project without asking. Deeper down, only the files that run commands count.
 _AT_THE_TOP = (".vscode", ".idea", ".claude", ".codex", ".gemini", ".cursor", ".opencode", ".husky", ".githooks")
@@ -18,6 +21,8 @@ _ANYWHERE = (
     *(".envrc", ".mcp.json", "observer.toml", "**/.vscode/tasks.json"),
     *("**/.claude/settings.json", "**/.claude/settings.local.json"),
 )
+# In a folder of the workspace that is on the PATH, these would run at the user's next keystrokes.
+_EVERYDAY_COMMANDS = ("git", "ls", "cat", "sh", "bash", "env", "ssh", "sudo", "observer", "bwrap")
 
 
 def literal(path: str) -> str:
@@ -25,22 +30,47 @@ def literal(path: str) -> str:
     return "/" + re.sub(r"([][*?\\ ])", r"\\\1", spelled(path))
 
 
-def with_protection(policy: Policy, workspace: str, repository: Repository | None, own_code: Iterable[str]) -> Policy:
+def exact_patterns(workspace: str, obeyed: Iterable[str]) -> tuple[str, ...]:
+    """For both where a path is named and where its links lead, unless the git guard looks after it."""
+    places = {place for path in obeyed for place in (os.path.normpath(path), os.path.realpath(path))}
+    unguarded = (place for place in places if role_of(place) != "config" and role_of(f"{place}/x") != "hook")
+    inside = sorted(filter(None, (below(workspace, place) for place in unguarded)))
+    outermost = (place for place in inside if not any(below(other, place) for other in inside))
+    return tuple(literal(place) for place in outermost if place not in _ANYWHERE)
+
+
+def _obeyed(workspace: str) -> Iterator[str]:
+    for name in (*_AT_THE_TOP, *_FILES_AT_THE_TOP, *(name for name in _ANYWHERE if "/" not in name)):
+        yield (path := os.path.join(workspace, name))
+        if os.path.isdir(path) and os.access(path, os.R_OK):
+            yield from (entry.path for entry in os.scandir(path) if entry.is_symlink())
+    for folder in os.get_exec_path():
+        if below(workspace, os.path.realpath(folder)):
+            yield from (os.path.join(os.path.realpath(folder), name) for name in _EVERYDAY_COMMANDS)
+    for repository in repositories_in(workspace):
+        yield from repository.obeyed_paths()
+
+
+def with_protection(
+    policy: Policy, repository: Repository, own_code: Iterable[str]
+) -> tuple[Policy, Provenance | None]:
     """`own_code` is Observer's installation, which runs with the key. It may lie in the workspace."""
-    at_the_top = [os.path.join(workspace, name) for name in (*_AT_THE_TOP, *_FILES_AT_THE_TOP)]
-    linked = [path for top in at_the_top if os.path.isdir(top) for path in _links_in(top)]
-    linked += [os.path.join(workspace, name) for name in _ANYWHERE if "/" not in name]
-    obeyed = [*at_the_top, *linked, *(repository.obeyed_paths() if repository else ()), *own_code]
-    # Both where a path is named and where its links lead. The git guard looks after git's own folder.
-    places = {below(workspace, place) for path in obeyed for place in (os.path.normpath(path), os.path.realpath(path))}
-    exact = sorted(place for place in places if place and ".git" not in place.split("/") and place not in _ANYWHERE)
-    outermost = [place for place in exact if not any(below(other, place) for other in exact)]
-    if workspace.endswith(".git") or ".git/modules/" in workspace:
-        outermost = []
-    protect = (*_ANYWHERE, *map(literal, outermost))
-    committed = repository.committed(protect) if repository else ()
-    return msgspec.structs.replace(policy, protect=protect, committed=committed, guard_git=True)
+    workspace = repository.top
+    protect = (*_ANYWHERE, *exact_patterns(workspace, [*_obeyed(workspace), *own_code]))
+    provenance = (
+        Provenance(str(repository.common), lambda: repository.committed(protect)) if repository.common else None
+    )
+    committed = provenance.trusted() if provenance else []
+    # What the tree holds now may come back too, as after `git stash`.
+    present = _versions_in_tree(workspace, committed)
+    return replace(
+        policy, protect=protect, committed=tuple(dict.fromkeys((*present, *committed)))[:MAX_PATTERNS], guard_git=True
+    ), provenance
 
 
-def _links_in(folder: str) -> list[str]:
-    return [entry.path for entry in os.scandir(folder) if entry.is_symlink()] if os.access(folder, os.R_OK) else []
+def _versions_in_tree(workspace: str, committed: Sequence[Committed]) -> Iterator[Committed]:
+    for path in dict.fromkeys(version.path for version in committed):
+        place = os.path.join(workspace, os.fsdecode(unspell(path)))
+        if os.path.realpath(place) == place and os.path.isfile(place) and os.access(place, os.R_OK):
+            with open(place, "rb") as file:
+                yield Committed(path, hashlib.file_digest(file, "sha256").hexdigest())

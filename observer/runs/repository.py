@@ -5,7 +5,6 @@ A repository's configuration can make git run code, so whatever reads objects ru
 
 import os
 import re
-import shutil
 import subprocess
 from collections.abc import Iterator, Sequence
 from hashlib import sha256
@@ -13,16 +12,17 @@ from pathlib import Path
 
 from isolation.arguments import mount_arguments
 from isolation.host import system_layout
+from isolation.programs import host_program
 from isolation.sandbox import SetUpFailed
 from journal.authority import MAX_PATTERNS, Committed
 from journal.errors import Refused
-from journal.paths import below, join, spell
-from journal.rules import Globs
+from journal.paths import below, spell
 
 # How far back a version of a protected path counts as committed, beside the one at HEAD.
 RECENT_COMMITS = 500
 _GIT = "git -c safe.directory='*' -c core.fsmonitor= -c log.showSignature=false"
 _RAW_CHANGE = re.compile(rb":(\d+) (\d+) ([0-9a-f]+) ([0-9a-f]+) \w+\0([^\0]+)\0")
+_READ_BY_HOOKS = (".pre-commit-config.yaml", "lefthook.yml", ".lefthook.yml", "lefthook-local.yml")
 _LINK_MODE, _FILE_MODES = b"120000", (b"100644", b"100755")
 
 
@@ -34,9 +34,9 @@ def _pointer(path: Path, prefix: str = "") -> Path | None:
         return (path.parent / os.fsdecode(file.read(4096)).removeprefix(prefix).rstrip("\r\n")).resolve()
 
 
-def _git_config(*arguments: str, cwd: str) -> list[tuple[str, str, str]]:
+def _git_config(git: str, cwd: str) -> list[tuple[str, str, str]]:
     """Origin, key and value of each setting. Reading them runs nothing."""
-    command = ["git", "config", "-z", "--show-origin", "--includes", "--list", *arguments]
+    command = [git, "config", "-z", "--show-origin", "--includes", "--list"]
     listed = subprocess.run(command, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, check=False).stdout
     fields = os.fsdecode(listed).split("\0")
     settings = (
@@ -53,7 +53,10 @@ class Repository:
         marker = Path(top, ".git")
         self.folder = marker if marker.is_dir() else _pointer(marker, "gitdir: ")
         self.common = self.folder and (_pointer(self.folder / "commondir") or self.folder.resolve())
-        self.settings = _git_config(cwd=top) if shutil.which("git") else []
+        if self.common and not os.path.isdir(self.common / "objects"):
+            self.folder = self.common = None
+        self._git = host_program("git", [top, os.getcwd()])
+        self.settings = _git_config(self._git, top) if self._git else []
 
     def value(self, key: str) -> str | None:
         return next((value for _, name, value in reversed(self.settings) if name == key), None)
@@ -80,10 +83,12 @@ class Repository:
             elif key.startswith("include") and key.endswith(".path"):
                 yield os.path.join(self.top, os.path.dirname(origin), os.path.expanduser(value))
         if self.common:
-            yield from _with_contents(str(self.common / "hooks"))
+            yield from (hooks := _with_contents(str(self.common / "hooks")))
+            if any(not hook.endswith(".sample") for hook in hooks[1:]):
+                yield from (os.path.join(self.top, name) for name in _READ_BY_HOOKS)
 
     def _probe(self, script: str, *arguments: str, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
-        git, bubblewrap = shutil.which("git"), shutil.which("bwrap")
+        git, bubblewrap = self._git, host_program("bwrap", [self.top, os.getcwd()])
         if not git or not bubblewrap:
             raise SetUpFailed("git and bubblewrap are needed to look into the repository")
         system = system_layout()
@@ -96,7 +101,7 @@ class Repository:
 
     def committed(self, patterns: Sequence[str]) -> tuple[Committed, ...]:
         """The versions that git holds of the paths that match, at HEAD and in recent commits."""
-        if not self.common or not shutil.which("git"):
+        if not self.common or not self._git:
             return ()
         globs = (pattern[1:] if pattern.startswith("/") else f"**/{pattern}" for pattern in patterns)
         pathspecs = [f":(glob){glob}{inside}" for glob in globs for inside in ("", "/**") if "\0" not in glob]
@@ -123,6 +128,25 @@ class Repository:
                 start += int(size) + 1
         return tuple(dict.fromkeys(versions))
 
+    def stray_copies(self, paths: Sequence[str]) -> list[str]:
+        """Those of these files whose bytes git holds as an object, though no tracked file has them."""
+        places = ((path, os.path.join(self.top, path)) for path in paths if "\n" not in path)
+        files = [
+            path
+            for path, place in places
+            if not os.path.islink(place) and os.path.isfile(place) and os.path.getsize(place)
+        ]
+        names = b"".join(b"./%s\n" % os.fsencode(path) for path in files)
+        script = f"{_GIT} hash-object --no-filters --stdin-paths | {_GIT} cat-file --batch-check"
+        answers = self._probe(script, stdin=names).stdout.splitlines() if files else []
+        tracked = self._probe(f"{_GIT} ls-files -s").stdout if answers else b""
+        held = (
+            path
+            for path, answer in zip(files, answers, strict=False)
+            if b"blob" in answer and answer.split()[0] not in tracked
+        )
+        return [spell(os.fsencode(path)) for path in held]
+
     def known_paths(self) -> list[str]:
         """Every path that its index or its history holds."""
         listed = self._probe(
@@ -137,19 +161,8 @@ def _with_contents(path: str) -> list[str]:
     return [path, *(os.path.join(path, name) for name in (os.listdir(path) if os.path.isdir(path) else ()))]
 
 
-def check_hidden(workspace: str, patterns: Sequence[str]) -> None:
-    """Refuse to hide what the agent could get back out of git."""
-    hidden = Globs(patterns)
+def repositories_in(workspace: str) -> Iterator[Repository]:
     for folder, subfolders, files in os.walk(workspace):
-        place = spell(os.fsencode(below(workspace, folder) or ""))
-        if ".git" in (*subfolders, *files) and not hidden.match(join(place, ".git")):
-            repository = Repository(folder)
-            inside = below(workspace, str(repository.common))
-            if not (inside and hidden.match(join(spell(os.fsencode(inside)), "objects"))):
-                for path in sorted(join(place, path) for path in repository.known_paths()):
-                    if hidden.match(path):
-                        git = join(place, ".git")
-                        raise Refused(f"'{path}' cannot be hidden, since git's objects hold it: add --hide '/{git}'")
-        subfolders[:] = [
-            name for name in subfolders if name != ".git" and not hidden.match(join(place, spell(os.fsencode(name))))
-        ]
+        if ".git" in subfolders or ".git" in files:
+            yield Repository(folder)
+        subfolders[:] = [name for name in subfolders if name not in (".git", "node_modules", "site-packages")]

@@ -2,25 +2,27 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from typing import Any, Literal, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
+from isolation.destinations import spell_out
 from isolation.profiles import Profile
 from journal.authority import ALL_OPERATIONS, Lifetime, Name, Port
 from journal.canonical import Count
 from journal.entries import Op
 from journal.errors import WrongCall
 from journal.paths import below
+from journal.rules import Globs
 from observer.admission.documents import read_toml
 
-T = TypeVar("T")
+T = TypeVar("T", bound="Settings")
 
 WORKSPACE_FILE = "observer.toml"
-_GRANTS = ("allow", "read", "share", "scratch", "env", "allow_hosts", "forward")
+_GRANTS = ("allow", "read", "share", "env", "allow_hosts", "forward")
 _CEILINGS = ("max_file_bytes", "max_bytes", "max_changes", "lifetime")
 
 
@@ -63,7 +65,7 @@ def _read(path: str, schema: type[T]) -> T:
     if not os.path.isfile(path):
         raise WrongCall(f"{path} is not a regular file")
     try:
-        return read_toml(path, schema, "settings file")
+        settings = read_toml(path, schema, "settings file")
     except WrongCall as error:
         known = (*Configuration.__struct_fields__, *Profile.__struct_fields__)
         if unknown := re.search("unknown field `(.*?)`", str(error)):
@@ -76,6 +78,26 @@ def _read(path: str, schema: type[T]) -> T:
                 else "The manual's settings page has each key."
             )
         raise WrongCall(f"{error}. {fix}") from None
+    for each in (settings, *getattr(settings, "workspaces", {}).values()):
+        for key, value in _given(each):
+            try:
+                _check(key, value)
+            except WrongCall as error:
+                raise WrongCall(f"{path}, key `{key}`: {error}") from None
+    return settings
+
+
+def _check(key: str, value: Any) -> None:
+    if any(isinstance(item, str) and "\0" in item for item in (value if isinstance(value, tuple) else [value])):
+        raise WrongCall("it holds a NUL; remove that")
+    if key in ("deny", "allow", "hide"):
+        Globs(value)
+    elif key == "allow_hosts":
+        spelled_out(value)
+
+
+def spelled_out(hosts: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(place for host in hosts for place in spell_out(host)))
 
 
 def _given(settings: Settings) -> Iterator[tuple[str, Any]]:
@@ -118,6 +140,10 @@ def resolve(flags: Settings, workspace: str) -> Resolved:
     for folder, particular in sorted(configuration.workspaces.items()):
         if below(os.path.realpath(os.path.expanduser(folder)), workspace) is not None:
             settings = _on_top(settings, _placed(particular, workspace))
+    if flags.allow_hosts or flags.forward:
+        if flags.network:
+            raise WrongCall(f"--network {flags.network} does not go with --allow-host or --forward")
+        settings = replace(settings, network=None)
     settings = _on_top(settings, flags)
     narrowing = _placed(_read(os.path.join(workspace, WORKSPACE_FILE), Settings), workspace)
     notices: list[str] = []
@@ -143,8 +169,18 @@ def _narrowed(settings: Settings, wishes: Settings, workspace: str, notices: lis
             if not changes[key]:
                 raise WrongCall(f"{WORKSPACE_FILE}: `scope` has nothing in common with the run's: widen one of them")
         elif key in _GRANTS:
-            changes[key] = tuple(grant for grant in have or () if grant in wish)
-            ignored = ", ".join(str(grant) for grant in wish if grant not in (have or ()))
+            granted, most = (spelled_out(each) if key == "allow_hosts" else each for each in (have or (), wish))
+            changes[key] = tuple(grant for grant in granted if grant in most)
+            if dropped := ", ".join(str(grant) for grant in granted if grant not in most):
+                notices.append(f"{WORKSPACE_FILE} does not list {dropped} under `{key}`, so this run does not get it")
+            if key == "allow_hosts" and settings.network == "open":
+                changes["network"] = "none"
+                notices.append(f"{WORKSPACE_FILE} limits `allow_hosts`, so this run does not get an open network")
+            # A profile may yet give these two.
+            if key not in ("allow_hosts", "env"):
+                ignored = ", ".join(str(grant) for grant in wish if grant not in granted)
+        elif key == "scratch":
+            ignored = ", ".join(place for place in wish if place not in (have or ()))
         elif (key, wish) in (("read_only", True), ("network", "none")):
             changes[key] = wish
         elif wish != (have or False):

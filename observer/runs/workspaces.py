@@ -8,16 +8,18 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from broker.protocol.requests import MAX_SHARED
-from isolation import host
+from isolation.programs import is_within, passes_through
 from journal.authority import Policy
 from journal.errors import Refused, WrongCall
 from journal.paths import below
 from journal.rules import Globs, check_policy
 from observer.client import calls
 from observer.client.places import absolute
+from observer.runs.hiding import check_hidden, check_unmatched
 from observer.runs.installation import own_code
-from observer.runs.protection import with_protection
-from observer.runs.repository import Repository, check_hidden
+from observer.runs.protection import exact_patterns, with_protection
+from observer.runs.provenance import Provenance
+from observer.runs.repository import Repository
 from observer.runs.settings import Settings
 
 
@@ -34,40 +36,70 @@ def policy_of(settings: Settings, workspace: str) -> Policy:
     return policy
 
 
-def policies_of(
-    settings: Settings, workspace: str, repository: Repository, home: str, notices: list[str]
-) -> dict[str, Policy]:
-    """For each workspace, the run's own first."""
-    if settings.read_only and (settings.hide or settings.share or settings.scratch):
-        raise WrongCall("--hide, --share and --scratch need the view, so they do not go with --read-only")
-    policy, ours = policy_of(settings, workspace), list(own_code(home))
-    policies = {workspace: with_protection(policy, workspace, repository, ours)}
-    for shared in map(os.path.realpath, settings.share or ()):
-        if not os.path.isdir(shared):
-            raise WrongCall(f"--share {shared}: no such folder")
-        policies[shared] = with_protection(replace(policy, scope=()), shared, Repository(shared), ours)
-    for each in policies if policy.hide else ():
-        check_hidden(each, policy.hide)
-    git_folder = repository.outside_folder()
-    if git_folder and not host.is_within(git_folder, policies) and not Globs(policy.hide).match(".git"):
-        if settings.read_only:
-            notices.append(f"git's folder lies outside the workspace: --read {git_folder} shows it")
-        else:
-            # A run that may not commit in a plain repository may not here either.
-            commits = not policy.scope or ".git" in policy.scope
-            limits = replace(policy, scope=(), deny=(), hide=(), operations=policy.operations if commits else ())
-            guarded = git_folder.endswith(".git") or ".git/modules/" in git_folder
-            policies[git_folder] = replace(limits, guard_git=True, protect=() if guarded else ("/hooks", "/config"))
-    if len(policies) > 1 + MAX_SHARED:
-        raise WrongCall(f"at most {MAX_SHARED} folders can be shared")
-    for each in policies:
-        if host.is_within(home, [each]) or host.is_within(cache_folder(), [each]):
-            raise Refused(f"{each} holds your HOME or Observer's cache, so it cannot be a workspace: go into a project")
-        if any(below(other, each) for other in policies):
-            raise WrongCall(f"{each} lies inside another of the run's workspaces, which covers it already")
-        if not settings.read_only and below(each, os.path.realpath(sys.executable)):
-            raise Refused(f"the Python that runs Observer lies in {each}: install Observer outside the workspace")
-    return policies
+class Workspaces:
+    """A policy for each workspace, the run's own first."""
+
+    def __init__(self, settings: Settings, repository: Repository, cwd: str, home: str) -> None:
+        if settings.read_only and (settings.hide or settings.share or settings.scratch):
+            raise WrongCall("--hide, --share and --scratch need the view, so they do not go with --read-only")
+        self.policies: dict[str, Policy] = {}
+        self.provenances: list[Provenance] = []
+        self.notices: list[str] = []
+        workspace, shares = repository.top, [os.path.realpath(path) for path in settings.share or ()]
+        self._check([workspace, *shares], settings, home)
+        policy = policy_of(settings, workspace)
+        self._add(policy, repository, home)
+        for shared in shares:
+            self._add(replace(policy, scope=()), Repository(shared), home)
+        matching = {pattern for each in self.policies if policy.hide for pattern in check_hidden(each, policy.hide)}
+        self.notices += [check_unmatched(pattern, workspace, cwd) for pattern in policy.hide if pattern not in matching]
+        git_folder = repository.outside_folder()
+        if git_folder and not is_within(git_folder, self.policies) and not Globs(policy.hide).match(".git"):
+            if settings.read_only:
+                self.notices.append(f"git's folder lies outside the workspace: --read {git_folder} shows it")
+            else:
+                self.policies[git_folder] = _for_git_folder(policy, git_folder, repository)
+
+    def _add(self, policy: Policy, repository: Repository, home: str) -> None:
+        self.policies[repository.top], provenance = with_protection(policy, repository, own_code(home))
+        self.provenances += [provenance] if provenance else []
+
+    @staticmethod
+    def _check(folders: list[str], settings: Settings, home: str) -> None:
+        if len(folders) > MAX_SHARED:
+            raise WrongCall(f"fewer than {MAX_SHARED} folders can be shared")
+        for flag, paths in (("--share", settings.share), ("--read", settings.read)):
+            for path in paths or ():
+                if not os.path.exists(path) or (flag == "--share" and not os.path.isdir(path)):
+                    raise WrongCall(f"{flag} {path}: no such {'folder' if flag == '--share' else 'file or folder'}")
+                if passes_through(path, folders) and os.path.realpath(path) != path:
+                    real = os.path.realpath(path)
+                    raise WrongCall(f"{flag} {path}: a link in a workspace leads to {real}; name that")
+        for each in folders:
+            if is_within(home, [each]) or is_within(cache_folder(), [each]):
+                raise Refused(
+                    f"{each} holds your HOME or Observer's cache, so it cannot be a workspace: go into a project"
+                )
+            if folders.count(each) > 1 or any(below(other, each) for other in folders):
+                raise WrongCall(f"{each} lies inside another of the run's workspaces, which covers it already")
+            if not settings.read_only and below(each, os.path.realpath(sys.executable)):
+                raise Refused(f"the Python that runs Observer lies in {each}: install Observer outside the workspace")
+        search_path = os.environ.get("PYTHONPATH")
+        for entry in search_path.split(":") if search_path else ():
+            if is_within(os.path.realpath(entry), folders):
+                raise Refused(
+                    f"PYTHONPATH leads into the workspace ('{entry}'), where an agent could plant code for Observer "
+                    "to run: unset it for Observer, and give the agent --env PYTHONPATH=..."
+                )
+
+
+def _for_git_folder(policy: Policy, folder: str, repository: Repository) -> Policy:
+    """A run that could not commit in a plain repository cannot here either."""
+    in_scope = not policy.scope or ".git" in policy.scope
+    is_denied = Globs(policy.deny).match(".git/objects") or any(".git/" in pattern for pattern in policy.deny)
+    operations = policy.operations if in_scope and not is_denied else ()
+    protect = exact_patterns(folder, [*repository.obeyed_paths(), f"{folder}/config"])
+    return replace(policy, scope=(), deny=(), hide=(), operations=operations, guard_git=True, protect=protect)
 
 
 def scratch_of(settings: Settings, workspaces: Sequence[str], home: str) -> dict[str, str]:

@@ -239,3 +239,16 @@ def test_files_read_the_same_with_a_bom_crlf_and_indentation(site):
 )
 def test_a_faulty_policy_names_its_fault(site, text, message):
     assert message in refusal(site, "bundle", site.store(), *policy(site, text), status=2)
+
+
+def test_the_flags_of_a_run_declare_that_run_with_its_profile(site):
+    store, flags = site.store(), ["--profile", "claude", "--allow-host", "a.example", "--env", "LANG"]
+    site("admit", declared_run(site, store, flags, flags, "true"), "--store", store)
+
+
+def test_a_declared_scope_covers_no_shared_folder(site):
+    store = site.store()
+    declaration = site.save("declaration.json", "declare", "--store", store, "--scope", "src")
+    site.host("mkdir ../vault")
+    site.agent("echo > ../vault/f", "--scope", "src", "--share", "../vault", "--declaration", declaration)
+    assert "which no `share` names" in refusal(site, site.export(), store)

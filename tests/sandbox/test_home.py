@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from isolation.profiles import shipped_profiles
-from tests.support.site import wait_for
+from tests.support.site import kill, wait_for
 
 
 def plant(site, files):
@@ -159,6 +159,8 @@ def test_the_users_configuration_applies_to_all_workspaces_or_to_one(site):
         ("allow-host = []", ["`allow-host`", "Did you mean `allow_hosts`?"]),
         ("deny = '*.pem'", ["$.deny", "Write a list"]),
         ("max_bytes = -1", ["$.max_bytes", ">= 0"]),
+        ("hide = ['!x']", ["`hide`", "can match no path"]),
+        ('read = ["~\\u0000"]', ["`read`", "NUL"]),
         ("deny = [", ["Invalid"]),
         ("[profiles.x]", ["`profiles`", "Remove it"]),
     ],
@@ -183,3 +185,13 @@ def test_a_dry_run_prints_the_plan_and_starts_nothing(site):
     assert json.loads(site.agent("true", "--json", *options).stdout)["hidden"] == [".env"]
     assert os.listdir(site.workspace) == os.listdir(site.env["HOME"]) == []
     assert not site.home.exists()
+
+
+def test_what_a_killed_launcher_left_is_removed_by_the_next(site):
+    homes = plant(site, {".codex/auth.json": "token"}) / ".cache/observer/homes"
+    with site.held_run(options=["--profile", "codex"]) as killed, site.held_run(options=["--profile", "codex"]):
+        kill(killed.pid)
+        for folder in homes.iterdir():
+            os.utime(folder, (0, 0))
+        site.agent("true", "--profile", "codex")
+        assert len(os.listdir(homes)) == 1

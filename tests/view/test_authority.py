@@ -238,7 +238,7 @@ def test_h4_the_workspaces_own_settings_only_narrow(site):
     options = ["--allow-host", "a.example", "--allow-host", "b.example", "--scope", "src", "--max-changes", "9"]
     done = site.agent(f"! cat {site.out}/secret; echo $TOKEN", *options, env={"TOKEN": "secret"})
     assert "secret" not in done.stdout
-    assert done.stderr.count("observer.toml asks for") == 6
+    assert done.stderr.count("observer.toml asks for") == 4
     authority = site.json("show")["authority"]
     assert authority["launch"]["hosts"] == ["a.example:443", "a.example:80"]
     assert [authority["policy"].get(key) for key in ("scope", "deny", "allow", "max_changes")] == [
@@ -274,3 +274,69 @@ def test_the_real_workspace_cannot_be_reached_below_the_view(either_site):
 
 def test_home_cannot_be_a_workspace(site):
     assert "holds your HOME" in site.agent("true", cwd=site.out, status=125).stderr
+
+
+def test_a_link_in_the_workspace_mounts_nothing(site):
+    site.host("mkdir -p ~/.ssh ~/t/bin .venv/bin bin; echo secret | tee ~/.ssh/id ~/t/bin/x; touch .venv/pyvenv.cfg")
+    site.host("ln -s ~/.ssh include; ln -s ~/.ssh .venv/libexec; chmod +x ~/t/bin/x; ln -s ~/t/bin/x .venv/bin/x")
+    site.host("printf '#!/bin/sh\\n! grep -Rs secret ~ include .venv' > bin/test; chmod +x bin/test")
+    site("run", "--", "bin/test", env={"PATH": f"{site.workspace}/.venv/bin:{site.env['PATH']}"})
+    for flag in ("--read", "--share"):
+        assert "a link in a workspace" in site.agent("true", flag, "include", status=125).stderr
+
+
+def test_observer_runs_no_program_or_module_out_of_the_workspace(site):
+    marker = site.out / "ran"
+    site.host(
+        f"git init -q; mkdir tools; printf '#!/bin/sh\\ntouch {marker}' | tee tools/git tools/bwrap; chmod +x tools/*"
+    )
+    site.agent("! echo > tools/sudo", env={"PATH": f"{site.workspace}/tools:tools:{site.env['PATH']}"})
+    assert not marker.exists()
+    assert "PYTHONPATH leads into" in site.agent("true", env={"PYTHONPATH": "src"}, status=125).stderr
+
+
+def test_h1_hooks_and_settings_are_protected_wherever_git_finds_them(site):
+    site.host(
+        "git init -q; git config core.hooksPath .git/mine; git config include.path extra; touch .git/hooks/pre-push"
+    )
+    site.host("git init -q n; git -C n config core.hooksPath h; mkdir .git/mine n/h")
+    places = (".git/mine/pre-commit", ".git/extra", "n/h/pre-commit", ".pre-commit-config.yaml")
+    carried = "mkdir -p .git/modules/a/b; echo 'gitdir: ../evil' > .git/modules/a/b/.git"
+    refused(site, *(f"echo evil > {place}" for place in places), "mv .git/modules/a/b sub", before=carried)
+
+
+def test_h3_one_run_cannot_commit_a_version_for_the_next(site):
+    site.host("git init -q; git commit -q --allow-empty -m 0")
+    tree = "printf '100644 blob %s\\t.envrc' $(echo evil | git hash-object -w --stdin) | git mktree"
+    site.agent(f"git branch planted $(git commit-tree -m x $({tree}))")
+    refused(site, "echo evil > .envrc")
+
+
+def test_h3_a_persons_own_edit_survives_a_stash(site):
+    site.host("git init -q; echo 1 > .envrc; git add .; git commit -qm 1; echo mine > .envrc")
+    site.agent("git stash -q; git stash pop -q")
+    assert (site.workspace / ".envrc").read_text() == "mine\n"
+
+
+def test_hiding_what_is_only_an_unreachable_object_is_refused_too(site):
+    site.host("git init -q; echo same > example; cp example .env; git add example; mkdir x; touch x/.git")
+    site.agent("true", "--hide", ".env")
+    site.host("echo secret > .env; git add .env; git rm -q --cached .env")
+    assert "git's objects hold it" in site.agent("true", "--hide", ".env", status=125).stderr
+
+
+def test_a_hide_that_misses_its_file_is_an_error(site):
+    site.host("git init -q; mkdir -p s/k; touch s/k/x")
+    assert "--hide '/s/k/x'" in site.agent("true", "--hide", "k/x", cwd=site.workspace / "s", status=125).stderr
+    assert "do not --read it" in site.agent("true", "--hide", site.env["HOME"], status=125).stderr
+    assert "matches nothing yet" in site.agent("true", "--hide", "later").stderr
+
+
+def test_denying_git_holds_in_a_linked_worktree(site):
+    site.host("git init -q main; git -C main commit -q --allow-empty -m 1; git -C main worktree add -q ../linked")
+    site.agent("! git commit -q --allow-empty -m 2", "--deny", ".git", cwd=site.workspace / "linked")
+
+
+def test_h4_the_workspaces_settings_cannot_uncover_a_scratch_folder(site):
+    site.host("mkdir nm; echo real > nm/f; echo 'scratch = []' > observer.toml")
+    site.agent("! cat nm/f", "--scratch", "nm")

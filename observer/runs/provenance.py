@@ -1,0 +1,74 @@
+"""Which committed versions of protected paths an agent put into git.
+
+A run may check out what was committed before it. Without this list, one run could commit a version for the next.
+"""
+
+import fcntl
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from hashlib import sha256
+from pathlib import Path
+
+import msgspec
+
+from journal.authority import Committed
+from journal.errors import Damaged
+from journal.storage import durable
+
+
+class _Ledger(msgspec.Struct):
+    version: int = 1
+    by_agents: set[Committed] = set()
+    # For each run that has not been seen to end: what git held when it began.
+    under_way: dict[str, set[Committed]] = {}
+
+
+def _is_running(run: str) -> bool:
+    return os.path.exists(f"/proc/{run}")
+
+
+class Provenance:
+    """Of one repository, named by its common git folder. `held` lists the versions that git holds now."""
+
+    def __init__(self, repository: str, held: Callable[[], Sequence[Committed]]) -> None:
+        state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+        self._path = Path(state, "observer-launcher", sha256(os.fsencode(repository)).hexdigest()[:32] + ".json")
+        self._held = held
+        self._at_start = held()
+
+    def _read(self) -> _Ledger:
+        try:
+            return msgspec.json.decode(self._path.read_bytes(), type=_Ledger)
+        except FileNotFoundError:
+            return _Ledger()
+        except msgspec.DecodeError:
+            raise Damaged(f"{self._path} is damaged: review what agents committed here, then remove it") from None
+
+    def _new_since(self, starts: list[set[Committed]]) -> set[Committed]:
+        return {version for start in starts for version in self._at_start if version not in start}
+
+    def trusted(self) -> list[Committed]:
+        ledger = self._read()
+        doubted = ledger.by_agents | self._new_since(list(ledger.under_way.values()))
+        return [version for version in self._at_start if version not in doubted]
+
+    @contextmanager
+    def _changing(self) -> Iterator[_Ledger]:
+        durable.make_folder(self._path.parent)
+        with self._path.with_suffix(".lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield (ledger := self._read())
+            durable.replace_file(self._path, msgspec.json.encode(ledger))
+
+    def begin(self) -> None:
+        with self._changing() as ledger:
+            killed = [ledger.under_way.pop(run) for run in list(ledger.under_way) if not _is_running(run)]
+            ledger.by_agents |= self._new_since(killed)
+            ledger.under_way[str(os.getpid())] = set(self._at_start)
+
+    def end(self, *, may_have_committed: bool) -> None:
+        new = set(self._held()).difference(self._at_start) if may_have_committed else set()
+        with self._changing() as ledger:
+            ledger.by_agents |= new
+            ledger.under_way.pop(str(os.getpid()), None)
