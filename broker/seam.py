@@ -18,6 +18,9 @@ from journal.storage.deltas import Delta
 # What the broker displaces waits under such a name at the top of the workspace until its bytes are known to be stored.
 ASIDE_PREFIX = ".observer-aside-"
 
+# The reason with which a view hands in the bytes of a file that somebody else took away.
+DISPLACED = "displaced"
+
 # Small contents travel as bytes, and large ones as a descriptor that stays the sender's.
 Content = bytes | int | Delta
 

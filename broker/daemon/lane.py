@@ -1,5 +1,6 @@
 """Taking turns on one workspace. The blocking work runs in a thread, and cancellation never abandons it."""
 
+import math
 from collections.abc import Callable
 from itertools import accumulate, takewhile
 from typing import TypeVar
@@ -18,6 +19,7 @@ T = TypeVar("T")
 _MAX_OPERATIONS_PER_COMMIT = 2000
 # Lets a burst of events gather, and keeps the broker's own events from waking it for each write.
 _WATCH_PAUSE_SECONDS = 0.05
+_RECHECK_SECONDS = 1
 
 
 class Lane:
@@ -69,6 +71,10 @@ class Lane:
         descriptor = self.workspace.worker.prompt_descriptor()
         while not self.is_idle or trio.current_time() < self.last_used + idle_seconds:
             with trio.move_on_after(idle_seconds):
-                await trio.lowlevel.wait_readable(descriptor)
+                # A view may have read the events, and postponed some.
+                with trio.move_on_after(_RECHECK_SECONDS if self.workspace.open_intervals else math.inf) as quiet:
+                    await trio.lowlevel.wait_readable(descriptor)
+                if quiet.cancelled_caught and not self.worker.has_postponed:
+                    continue
                 await trio.sleep(_WATCH_PAUSE_SECONDS)
                 await self.call(self.workspace.poll)

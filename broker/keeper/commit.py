@@ -8,7 +8,7 @@ from broker.keeper.plan import Plan
 from broker.keeper.real_tree import RealTree
 from broker.protocol.operations import Operation, Rename, Write, paths_of
 from broker.protocol.replies import Result
-from broker.seam import Applied
+from broker.seam import DISPLACED, Applied
 from journal import clock
 from journal.canonical import digest, encode
 from journal.entries import Change, Entry
@@ -205,7 +205,11 @@ class Commit:
                 self._journal.keep(content)
         prefix = self._journal.intervals[submission.interval].commitment.prefix
         paths = tuple(join(prefix, operation.path) for operation in submission.operations)
-        self._real.gap(Gap("withdrawn", (), paths, str(denial), submission.interval, denied.seq))
+        if denial.reason == DISPLACED:
+            (content,) = submission.contents
+            self._real.record_conflict(paths[0], Entry("file", 0, content.size, content.sha256), denied.seq)
+        else:
+            self._real.gap(Gap("withdrawn", (), paths, str(denial), submission.interval, denied.seq))
 
     def _conclude(self, seq: int, applied: Applied) -> tuple[str, ...]:
         if applied.asides:

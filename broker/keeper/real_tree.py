@@ -56,6 +56,8 @@ class RealTree:
 
     def rebase(self, path: str, entry: Entry | None, delta: Delta) -> Incoming:
         """Somebody replaced the version that `delta` was made from. Its writes go to theirs, as in a plain folder."""
+        if entry is None and delta.appends:
+            return Incoming.of(self._spool, b"".join(data for _, data in delta.extents))
         if entry and entry.sha256:
             stored = self.stored(path, entry.sha256, delta.moved_onto(entry.size))
         elif (stored := self.journal.content(delta.base, delta) or b"") == b"":
@@ -142,7 +144,7 @@ class RealTree:
 
     def record_conflict(self, path: str, saved: Entry, record: int | None = None) -> None:
         where = f"`observer cat {saved.sha256}` prints it" if saved.sha256 else "this record describes it"
-        detail = f"a version that the broker had not seen was displaced; {where}"
+        detail = f"a version was displaced, and is stored; {where}"
         self.gap(Gap("conflict", paths=(path,), detail=detail, record=record, saved=saved))
 
     def adopt(self, findings: Findings) -> None:

@@ -128,6 +128,7 @@ def _change_row(base: Row, change: Change, local: Callable[[str], str]) -> Row:
         replaced=change.before.sha256 if change.before else None,
         type=after.type if after else None,
         was=change.before.type if change.before else None,
+        was_mode=f"{change.before.mode:o}" if change.before and change.before.type != "link" else None,
     )
 
 

@@ -94,6 +94,7 @@ class Row(Struct, frozen=True, omit_defaults=True):
     # The types of the entry that the path holds afterwards, and of the one that it held.
     type: str | None = None
     was: str | None = None
+    was_mode: str | None = None
     # Set for a run's other workspaces.
     workspace: str | None = None
 

@@ -20,7 +20,18 @@ _MIN_PATCHED_BYTES = 1024
 class Draft:
     """It starts as a copy of the descriptor `source`, or empty. It lives in memory until it is large."""
 
-    __slots__ = ("_appends", "_bytes", "_extents", "_fd", "_hasher", "_keep", "_spool", "_version_size", "size")
+    __slots__ = (
+        "_appends",
+        "_bytes",
+        "_extents",
+        "_fd",
+        "_hasher",
+        "_keep",
+        "_spool",
+        "_version_size",
+        "must_append",
+        "size",
+    )
 
     def __init__(self, spool: Path, source: int = -1) -> None:
         self._spool = spool
@@ -51,6 +62,8 @@ class Draft:
         self._keep = self._version_size = self.size
         self._extents: list[tuple[int, int]] = []
         self._appends = True
+        # Asks for a delta even if nothing is written.
+        self.must_append = False
 
     def _make_room(self, size: int) -> None:
         if size > _MEMORY_BYTES and self._fd < 0:
@@ -61,6 +74,10 @@ class Draft:
     @property
     def unsaved(self) -> int:
         return sum(end - start for start, end in self._extents)
+
+    @property
+    def has_only_grown(self) -> bool:
+        return self._keep == self._version_size and all(start >= self._keep for start, _ in self._extents)
 
     def overlaps_unsaved(self, start: int, end: int) -> bool:
         return any(start < other_end and other_start < end for other_start, other_end in self._extents)
@@ -114,13 +131,13 @@ class Draft:
     def _delta(self, base: str, in_place: bool) -> Delta | None:
         spans = [(start, min(end, self.size)) for start, end in self._extents if start < self.size]
         written = sum(end - start for start, end in spans)
-        pays = self._keep >= _MIN_PATCHED_BYTES and written <= self.size // 2
+        pays = self._keep >= _MIN_PATCHED_BYTES and (written <= self.size // 2 or self.has_only_grown)
         # An append is always one, so that it can be moved behind somebody else's.
-        if written > MAX_DELTA_BYTES or not (pays or in_place or (self._appends and written)):
+        if written > MAX_DELTA_BYTES or not (pays or in_place or (self._appends and (written or self.must_append))):
             return None
         # Where the file has only grown, its hash goes on from the last version's.
         hashed = self._keep
-        if not self._hasher or hashed != self._version_size or any(start < hashed for start, _ in spans):
+        if not self._hasher or not self.has_only_grown:
             self._hasher, hashed = hashlib.sha256(), 0
         for offset in range(hashed, self.size, _HASH_BYTES):
             self._hasher.update(self.read(offset, _HASH_BYTES))

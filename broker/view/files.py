@@ -1,7 +1,7 @@
 """Files in the view: opening, reading and writing them, and where one version ends and the next begins.
 
 A version is finished when a writer's last descriptor is closed, when anybody opens or syncs the file, when it is
-renamed, linked or removed, before bytes are overwritten that another descriptor could have read, and after a pause.
+renamed, linked or removed, before bytes are overwritten that another descriptor could have read, and as time passes.
 """
 
 import errno
@@ -9,25 +9,26 @@ import hashlib
 import os
 import stat
 import time
-from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
 from broker.protocol.operations import ABSENT, Operation, Write
 from broker.seam import Content
 from broker.view import wire
+from broker.view.backing import Backing
 from broker.view.drafts import Draft
 from broker.view.locks import Locks
 from broker.view.nodes import Node, Nodes, fault
 from broker.view.outbox import Outbox
-from broker.worker.cache import Seen, stamp_of
-from broker.worker.folders import open_file
+from broker.worker.cache import Seen
 from broker.worker.local import LocalWorker
-from journal.paths import join, split, unspell
+from journal.paths import join, split
 from journal.records import Peer
-from journal.storage.deltas import Delta
+from journal.storage.deltas import MAX_DELTA_BYTES, Delta
 
-PAUSE_SECONDS = 1.0
+# A file that stays open gets a version this often where that is cheap, and else after a pause this long.
+VERSION_SECONDS = 0.5
+_EMPTY = hashlib.sha256().hexdigest()
 # Copying a large file again for each line that is appended would cost its whole size each time.
 _KEPT_DRAFTS, _KEPT_DRAFT_BYTES = 8, 64 << 10
 _PAGE = 4096
@@ -36,13 +37,11 @@ _PLAUSIBLE_BYTES = 1 << 30
 
 
 class Handle:
-    __slots__ = ("flags", "guarded", "is_direct", "last_thread", "node", "number", "peer")
+    __slots__ = ("flags", "guarded", "last_thread", "node", "number", "peer")
 
     def __init__(self, number: int, node: Node, peer: Peer, flags: int, guarded: bool) -> None:
         self.number, self.node, self.peer, self.flags, self.guarded = number, node, peer, flags, guarded
         self.last_thread = -1
-        # Past the kernel's page cache. For a new file that is only written, that saves a copy and some requests.
-        self.is_direct = guarded or flags & (os.O_ACCMODE | os.O_EXCL) == os.O_WRONLY | os.O_EXCL
 
 
 def _is_shut_in(node: Node) -> bool:
@@ -54,8 +53,11 @@ class Files:
         self._nodes, self._outbox, self._worker, self._spool = nodes, outbox, worker, spool
         self._numbers = count(1)
         self.handles: dict[int, Handle] = {}
+        self.backing = Backing(nodes, outbox, worker, spool)
         self.locks = Locks(self._open_for_claim)
-        self.unfinished: dict[Node, None] = {}
+        # Each with the time of its first byte that no version holds.
+        self.unfinished: dict[Node, float] = {}
+        self.due: float | None = None
         self._drafted: dict[Node, None] = {}
         # Whether `settle` has drafts to let go of.
         self.has_leftovers = False
@@ -71,10 +73,11 @@ class Files:
         if flags & os.O_TRUNC:
             self._check_quota(node, peer, 0)
             self._draft(node, empty=True).resize(0)
+            self.backing.to_rebind.add(node)
             self._changed(node, peer)
         else:
             if not node.draft or not node.handles:
-                self._make_current(node)
+                self.backing.make_current(node)
             if access != os.O_WRONLY:
                 self._note_read(node, peer)
         return self._new_handle(node, peer, flags, guarded)
@@ -91,7 +94,10 @@ class Files:
                 # It must exclude the host and other runs too, so it has to be there before the reply.
                 content, node.sha256 = draft.finish_version(None)
                 self._outbox.send(peer, [Write(path, mode, ABSENT, str(node.mtime))], [content], wait=True)
+                self.backing.to_rebind.add(node)
             else:
+                # Somebody else may be making the same log at this moment.
+                node.sha256, draft.must_append = (_EMPTY, True) if flags & os.O_APPEND else (None, False)
                 self._changed(node, peer)
         except OSError:
             node.names.clear()
@@ -103,58 +109,18 @@ class Files:
 
     def _new_handle(self, node: Node, peer: Peer, flags: int, guarded: bool) -> tuple[int, int]:
         number, access = next(self._numbers), flags & os.O_ACCMODE
-        handle = self.handles[number] = Handle(number, node, peer, flags, guarded)
+        self.handles[number] = Handle(number, node, peer, flags, guarded)
         node.handles += 1
         node.writers += access != os.O_RDONLY
-        options = wire.FOPEN_DIRECT_IO if handle.is_direct else 0 if node.stale_pages else wire.FOPEN_KEEP_CACHE
-        node.stale_pages &= handle.is_direct
+        if node.writers:
+            self.backing.written[node] = None
+        node.appenders += bool(access != os.O_RDONLY and flags & os.O_APPEND)
+        options = wire.FOPEN_DIRECT_IO if guarded else 0 if node.stale_pages else wire.FOPEN_KEEP_CACHE
+        node.stale_pages &= guarded
         # A flush costs a round trip, and only releases locks. Handles like these rarely hold any, and lose them later.
-        if access == os.O_RDONLY or (access == os.O_WRONLY and flags & (os.O_TRUNC | os.O_EXCL | os.O_APPEND)):
+        if access == os.O_RDONLY or (access == os.O_WRONLY and flags & os.O_EXCL):
             options |= wire.FOPEN_NOFLUSH
         return number, options
-
-    def _make_current(self, node: Node) -> None:
-        """See to it that the node has its bytes at hand, and that they are what the real tree holds now."""
-        if not node.names and (node.draft or node.backing >= 0):
-            return
-        if node.draft and self._outbox.due is not None:
-            return
-        if self._try_backing(node):
-            return
-        # Either the run's own changes are still on their way, or somebody else has changed the file.
-        self._outbox.flush()
-        path = self._nodes.path(node)
-        with self._worker.turn():
-            self._outbox.recorder.look([path])
-            self._nodes.refresh(*split(path))
-            # The kernel then looks the name up again.
-            if not node.names:
-                raise fault(errno.ESTALE)
-            self._try_backing(node, insist=True)
-
-    def _try_backing(self, node: Node, *, insist: bool = False) -> bool:
-        """With `insist`, a file that never stops changing is taken as it is."""
-        if not node.names:
-            raise fault(errno.ESTALE)
-        real = self._nodes.real(self._nodes.path(node))
-        parent, name = split(real)
-        try:
-            with self._worker.enter(parent) as folder:
-                fd, status = open_file(folder, unspell(name))
-        except OSError:
-            if insist:
-                raise
-            return False
-        seen = self._worker.cached(real)
-        if not insist and not (
-            isinstance(seen, Seen) and (seen.stamp, seen.entry.sha256) == (stamp_of(status), node.sha256)
-        ):
-            os.close(fd)
-            return False
-        if node.backing >= 0:
-            os.close(node.backing)
-        node.backing = fd
-        return True
 
     def _note_read(self, node: Node, peer: Peer) -> None:
         if node.sha256 and node.read_sha256 != node.sha256 and not node.writer:
@@ -162,22 +128,16 @@ class Files:
             for path in self._nodes.paths(node)[:1]:
                 self._outbox.note_read(peer, path, node.sha256)
 
-    def hold_bytes(self, node: Node) -> None:
-        if not node.draft and node.backing < 0:
-            self._make_current(node)
-
     def read(self, handle: Handle, offset: int, size: int) -> bytes:
         node = handle.node
-        self.hold_bytes(node)
-        if node.draft:
-            return node.draft.read(offset, size)
+        self.backing.hold_bytes(node)
         self._note_read(node, handle.peer)
-        return os.pread(node.backing, size, offset)
+        return node.draft.read(offset, size) if node.draft else os.pread(node.backing, size, offset)
 
     def _draft(self, node: Node, *, empty: bool = False) -> Draft:
         if not node.draft:
             if not empty:
-                self.hold_bytes(node)
+                self.backing.hold_bytes(node)
             node.draft = Draft(self._spool, -1 if empty else node.backing)
         self._drafted.pop(node, None)
         self._drafted[node] = None
@@ -189,7 +149,9 @@ class Files:
         node.size, node.writer, node.written_at = node.draft.size, peer, time.monotonic()
         node.mtime = node.ctime = time.time_ns()
         node.mode &= 0o1777
-        self.unfinished[node] = None
+        if node not in self.unfinished:
+            self.unfinished[node] = node.written_at
+            self.due = self.due or node.written_at + VERSION_SECONDS
 
     def _check_quota(self, node: Node, peer: Peer, size: int, more: int = 0) -> None:
         if self._outbox.limits_size and node.names:
@@ -211,11 +173,17 @@ class Files:
         end = offset + len(data)
         if self._outbox.limits_size or end > _PLAUSIBLE_BYTES:
             self._check_quota(node, peer, max(draft.size, end), len(data))
-        if node.handles > 1 and draft.overlaps_unsaved(offset, end):
+        is_full = (
+            end > MAX_DELTA_BYTES
+            and node.sha256
+            and draft.has_only_grown
+            and draft.unsaved + len(data) > MAX_DELTA_BYTES
+        )
+        if is_full or (node.handles > 1 and draft.overlaps_unsaved(offset, end)):
             self.finish(node)
         draft.write(offset, data, appending=appending)
         self._changed(node, peer)
-        node.stale_pages |= handle.is_direct
+        node.stale_pages |= handle.guarded
         # A size of whole pages may be a large file's first part.
         if handle.guarded and draft.size % _PAGE:
             self.finish(node, may_fail=True)
@@ -243,6 +211,8 @@ class Files:
         del self.unfinished[node]
         paths = self._nodes.paths(node)
         if not paths:
+            if node.lost_path:
+                self._send_displaced(node, peer, draft)
             return
         guarded = any(map(self._outbox.is_guarded, paths))
         # A claim is on the real inode, and a read-only folder takes no new one.
@@ -258,10 +228,21 @@ class Files:
                 raise
         if not isinstance(content, Delta):
             self.locks.follow_replacement(node)
+        # Its bytes reach a reader from the kernel's cache, with no request.
+        for handle in self.handles.values() if node.handles > 1 else ():
+            if handle.node is node and handle.flags & os.O_ACCMODE == os.O_RDONLY:
+                self._note_read(node, handle.peer)
+
+    def _send_displaced(self, node: Node, peer: Peer, draft: Draft) -> None:
+        """Somebody removed or replaced the file. In a plain folder these bytes would go with it."""
+        content, node.sha256 = draft.finish_version(node.sha256)
+        self._outbox.store_displaced(peer, node.lost_path, content)
 
     def send_content(
         self, node: Node, peer: Peer, paths: list[str], content: Content, *, wait: bool, promised: bool = False
     ) -> None:
+        if node.handles:
+            self.backing.to_rebind.add(node)
         writes: list[Operation] = [Write(path, node.mode & 0o1777, mtime=str(node.mtime)) for path in paths]
         self._outbox.send(peer, writes, [content] * len(paths), wait=wait, promised=promised, sha256=node.sha256)
         if node.sha256 is None and isinstance(seen := self._worker.cached(self._nodes.real(paths[0])), Seen):
@@ -287,6 +268,9 @@ class Files:
         node.handles -= 1
         was_writer = handle.flags & os.O_ACCMODE != os.O_RDONLY
         node.writers -= was_writer
+        if not node.writers:
+            self.backing.written.pop(node, None)
+        node.appenders -= bool(was_writer and handle.flags & os.O_APPEND)
         if was_writer or not node.handles:
             self.finish(node)
         if node in self.locks.locked:
@@ -301,17 +285,20 @@ class Files:
     def _open_for_claim(self, node: Node) -> int:
         self.finish(node)
         self._outbox.flush()
-        for path in self._nodes.paths(node)[:1]:
-            self._make_current(node)
-            parent, name = split(self._nodes.real(path))
-            for access in (os.O_RDWR, os.O_RDONLY):
-                with suppress(OSError), self._worker.enter(parent) as folder:
-                    return os.open(unspell(name), access | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
-        return -1
+        return self.backing.open_real(node)
 
-    def finish_paused(self, before: float) -> None:
-        for node in [node for node in self.unfinished if node.written_at <= before]:
+    def finish_open(self) -> None:
+        for node in list(self.unfinished):
             self.finish(node)
+
+    def finish_overdue(self) -> None:
+        now = time.monotonic()
+        for node, since in list(self.unfinished.items()):
+            draft = node.draft
+            is_cheap = draft and (draft.size <= MAX_DELTA_BYTES or (node.sha256 and draft.has_only_grown))
+            if (since if is_cheap else node.written_at) + VERSION_SECONDS <= now:
+                self.finish(node)
+        self.due = now + VERSION_SECONDS / 4 if self.unfinished else None
 
     def finish_all(self) -> None:
         for node in list(self.unfinished):
@@ -325,9 +312,7 @@ class Files:
             self._nodes.overdue.remove(node)
             doubts += self._nodes.paths(node)
         if doubts:
-            with self._worker.turn():
-                for path in dict.fromkeys(doubts):
-                    self._nodes.refresh(*split(path))
+            self.backing.refresh([split(path) for path in doubts])
         self.has_leftovers = False
         idle = [node for node in self._drafted if not node.handles and not node.writer]
         kept = [node for node in idle if node.names and node.draft and node.size > _KEPT_DRAFT_BYTES][-_KEPT_DRAFTS:]

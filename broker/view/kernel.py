@@ -46,6 +46,7 @@ class Kernel:
         self._notices.put((wire.FUSE_NOTIFY_INVAL_ENTRY, wire.INVAL_ENTRY_OUT.pack(folder, len(raw)) + raw + b"\0"))
 
     def once_dropped(self, action: Callable[[], object]) -> None:
+        """No reply may wait for this: its request could hold the lock that an earlier notice needs."""
         self._notices.put(action)
 
     def _notify(self, code: int, payload: bytes) -> None:

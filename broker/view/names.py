@@ -104,7 +104,7 @@ class Names:
         self._files.finish(node)
         # Whoever has it open keeps its bytes.
         if node.handles:
-            self._files.hold_bytes(node)
+            self._files.backing.hold_bytes(node)
 
     def remove(self, folder: Node, name: str, peer: Peer) -> None:
         node, path = self._existing(folder, name)
@@ -136,7 +136,7 @@ class Names:
         moved = [node, other] if other and flags & EXCHANGE else [node]
         # Only the keeper knows all that a folder carries. Waiting also keeps every folder where the real tree has it.
         if any(each.is_folder for each in moved):
-            self._files.finish_paused(float("inf"))
+            self._files.finish_open()
         wait = any(each.is_folder or each.kind == stat.S_IFLNK for each in moved)
         if folder.children.get(name) is not node:
             raise fault(errno.ENOENT)
@@ -158,7 +158,7 @@ class Names:
                 raise self._outbox.refuse(peer, Chmod(".", mode), Denied("mode", "the workspace's own mode is fixed"))
             if node.is_folder and ~mode & 0o300:
                 # Files that are open in it could not be put there afterwards.
-                self._files.finish_paused(float("inf"))
+                self._files.finish_open()
             changes = [Chmod(path, mode) for path in self._nodes.paths(node)]
             for change in changes:
                 self._outbox.check_mode(peer, change, folder=node.is_folder)

@@ -12,7 +12,7 @@ from broker.view.drafts import Draft
 from broker.view.kernel import Kernel
 from broker.worker.cache import Folder, Seen
 from broker.worker.local import LocalWorker
-from journal.paths import join, split, unspell
+from journal.paths import below, join, split, unspell
 from journal.records import Peer
 from journal.rules import Globs
 
@@ -29,7 +29,19 @@ class Node:
     __slots__ = (
         *("id", "inode", "kind", "mode", "size", "atime", "mtime", "ctime", "names", "lookups", "target"),
         *("children", "order", "is_loaded", "is_pinned", "known_path"),
-        *("sha256", "read_sha256", "handles", "writers", "backing", "draft", "writer", "written_at", "stale_pages"),
+        *(
+            "sha256",
+            "read_sha256",
+            "handles",
+            "writers",
+            "appenders",
+            "lost_path",
+            "backing",
+            "draft",
+            "writer",
+            "written_at",
+            "stale_pages",
+        ),
     )
 
     def __init__(self, number: int, inode: int, kind: int, mode: int, now: int) -> None:
@@ -47,7 +59,9 @@ class Node:
         # A file's last version, which a new file lacks, and the last one that the run was recorded as reading.
         self.sha256: str | None = None
         self.read_sha256: str | None = None
-        self.handles = self.writers = 0
+        self.handles = self.writers = self.appenders = 0
+        # Where it was, if somebody else took it away while it was being written.
+        self.lost_path = ""
         # Its bytes are the draft's, else the real file's.
         self.backing = -1
         self.draft: Draft | None = None
@@ -232,9 +246,10 @@ class Nodes:
         """Whether the folder's listing changed."""
         node = folder.children.get(name)
         cached = None if self._hidden.match(path) else self._worker.cached(self.real(path))
-        if node and node.writer:
+        if node and path in self._mount_points:
+            return False
+        if node and node.writer and not _was_taken_away(node, cached):
             self.overdue.add(node)
-        if node and (node.writer or path in self._mount_points):
             return False
         if node and node.is_folder and (isinstance(cached, Folder) or node.is_pinned):
             self._take_folder(node, path)
@@ -260,11 +275,39 @@ class Nodes:
     def _is_same_file(self, node: Node, cached: Seen) -> bool:
         if node.kind != _kind_of(cached) or node.target != cached.entry.target:
             return False
-        if node.sha256 == cached.entry.sha256:
+        if node.sha256 == cached.entry.sha256 and not node.writer:
             return True
-        # Whoever only reads a file that was replaced keeps the old one, as in a plain folder.
-        replaced = node.backing >= 0 and os.fstat(node.backing).st_ino != cached.stamp[0]
-        return len(node.names) == 1 and not (replaced and not node.writers)
+        return len(node.names) == 1 and not _was_taken_away(node, cached)
+
+    def adopt(self, node: Node, real: str) -> bool:
+        """Put `node` where its real file has been moved to, if the view shows that place."""
+        path = below(self._prefix, real)
+        if not path or self._hidden.match(path):
+            return False
+        parent, name = split(path)
+        folder = self.top
+        for step in parent.split("/") if parent else ():
+            if (child := self.children(folder).get(step)) is None:
+                return False
+            folder = child
+        if name in self.children(folder):
+            self.forget(self.detach(folder, name), 0)
+        for old_folder, old_name in list(node.names):
+            self.detach(old_folder, old_name)
+        self.attach(folder, name, node)
+        self._kernel.drop_name(folder.id, name)
+        return True
+
+
+def _was_taken_away(node: Node, cached: Seen | Folder | None) -> bool:
+    """Whether the real file that `node` has open no longer stands at its path. Its holders then keep it."""
+    if node.backing < 0:
+        return False
+    status = os.fstat(node.backing)
+    if isinstance(cached, Seen) and status.st_ino == cached.stamp[0]:
+        return False
+    # Another run's write replaces the real file where a plain folder's would not, so appends go on in the new one.
+    return not (isinstance(cached, Seen) and not status.st_nlink and 0 < node.appenders == node.writers)
 
 
 def _kind_of(cached: Seen) -> int:

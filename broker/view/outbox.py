@@ -2,12 +2,12 @@
 
 import errno
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from broker import git_guard
 from broker.protocol.operations import Chmod, Operation, Special, Write, paths_of
-from broker.seam import ASIDE_PREFIX, Content, Denial, Intent, Opened, Recorder
+from broker.seam import ASIDE_PREFIX, DISPLACED, Content, Denial, Intent, Opened, Recorder
 from broker.view.nodes import fault
 from journal import clock
 from journal.errors import Denied
@@ -58,6 +58,7 @@ class Outbox:
         self.is_guarded = lru_cache(maxsize=64)(self._is_guarded)
         # How many promised versions the keeper has refused.
         self.lost = 0
+        self.on_flushed: Callable[[], None] = lambda: None
 
     def _is_guarded(self, path: str) -> bool:
         """Whether a change there is permitted or not depending on its content."""
@@ -140,6 +141,11 @@ class Outbox:
             self._bytes += content.written if isinstance(content, Delta) else len(content)  # type: ignore[arg-type]
         self._add(Intent(peer, operations, list(contents), promised=True, sha256=sha256))
 
+    def store_displaced(self, peer: Peer, path: str, content: Content) -> None:
+        denial = Denial(DISPLACED, f"somebody removed or replaced '{path}' while it was being written")
+        self._add(Intent(peer, [Write(path)], [content], denial, promised=True))
+        self.flush()
+
     def note_read(self, peer: Peer, path: str, sha256: str) -> None:
         last = self._items[-1] if self._items else None
         if isinstance(last, Opened) and last.peer == peer and len(last.files) < _MAX_READS_PER_RECORD:
@@ -164,4 +170,5 @@ class Outbox:
             if denial and isinstance(item, Intent) and not item.denial:
                 self.doubts += [path for operation in item.operations for path in paths_of(operation)]
                 self.lost += item.promised and bool(item.contents)
+        self.on_flushed()
         return denials[-1]

@@ -214,18 +214,13 @@ class Operations:
         handle, offset, size = wire.READ_IN.unpack(body)
         return self._files.read(self._files.handles[handle], offset, size)
 
-    def _write(self, node: Node, unique: int, thread: int, body: bytes) -> bytes | None:
+    def _write(self, _node: Node, _unique: int, thread: int, body: bytes) -> bytes:
         number, offset, size, write_flags, flags = wire.WRITE_IN.unpack_from(body)
         handle, from_mapping = self._files.handles[number], write_flags & wire.FUSE_WRITE_CACHE
         if handle.last_thread != thread and not from_mapping:
             handle.last_thread, handle.peer = thread, self._identify(thread)
         appending = bool(flags & os.O_APPEND and not from_mapping)
         self._files.write(handle, offset, body[wire.WRITE_IN.size :], appending=appending)
-        if handle.is_direct and node.handles > 1:
-            # A reader must not find the old pages once this write has returned.
-            self._kernel.drop_pages(node.id)
-            self._kernel.once_dropped(lambda: self._kernel.reply(unique, wire.WRITE_OUT.pack(size)))
-            return None
         return wire.WRITE_OUT.pack(size)
 
     def _fallocate(self, node: Node, _unique: int, thread: int, body: bytes) -> bytes:

@@ -14,7 +14,7 @@ import structlog
 
 from broker.seam import Recorder
 from broker.view import wire
-from broker.view.files import PAUSE_SECONDS, Files
+from broker.view.files import Files
 from broker.view.kernel import Kernel
 from broker.view.names import Names
 from broker.view.nodes import Nodes
@@ -200,10 +200,11 @@ class _Mediation:
             return _IDLE_COMMIT_SECONDS
         if self.operations.waiting:
             return _LOCK_RETRY_SECONDS
-        return PAUSE_SECONDS if self._files.unfinished else None
+        return None if self._files.due is None else max(0, self._files.due - time.monotonic())
 
     def after_request(self) -> None:
         due = self._outbox.due
+        due = self._files.due if due is None else due
         if (due is not None and time.monotonic() >= due) or self._outbox.doubts:
             self._commit()
         if self.operations.waiting:
@@ -220,7 +221,7 @@ class _Mediation:
             self.operations.retry_waiting()
 
     def _commit(self) -> None:
-        self._files.finish_paused(time.monotonic() - PAUSE_SECONDS)
+        self._files.finish_overdue()
         self._files.settle()
         if self._worker.has_prompts:
             self._look()
@@ -238,9 +239,9 @@ class _Mediation:
         with self._worker.turn():
             self._files.settle()
             news, self.news = self.news, []
-            for real, name in dict.fromkeys(news):
-                if (folder := below(self._prefix, real)) is not None:
-                    self._nodes.refresh(folder, name)
+            self._files.backing.refresh(
+                [(folder, name) for real, name in news if (folder := below(self._prefix, real)) is not None]
+            )
 
     def finish(self) -> None:
         self._files.finish_all()

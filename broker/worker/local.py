@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable, Collection, Sequence
 from itertools import count
 
@@ -11,11 +12,14 @@ from broker.worker import cache
 from broker.worker.apply import Transaction
 from broker.worker.cache import Folder, Seen
 from broker.worker.disposal import Disposal
-from broker.worker.folders import VANISHED, OpenFolders, entered, open_file, read_entry
+from broker.worker.folders import VANISHED, OpenFolders, by_descriptor, entered, open_file, read_entry
 from broker.worker.scan import Scan
 from broker.worker.watch import Watch
-from journal.paths import spell, split, unspell
+from journal.paths import below, spell, split, unspell
 from journal.storage import durable
+
+# In bytes for each second: about a twentieth of what one core can hash.
+_LARGE_BYTES, _REHASH_RATE = 4 << 20, 50 << 20
 
 # Takes the folders and names that changed, where None stands for all names, and whether the broker changed them.
 Listener = Callable[[list[tuple[str, str | None]], bool], None]
@@ -33,6 +37,8 @@ class LocalWorker:
         self._disposal = Disposal()
         self._staged: dict[int, Transaction] = {}
         self._tickets = count()
+        # Prompts for large files, and when each is due.
+        self._postponed: dict[str, float] = {}
         self._unsynced = False
         self._cache_changed = False
         self._turn = threading.RLock()
@@ -59,6 +65,7 @@ class LocalWorker:
     def detach(self) -> None:
         self.abandon()
         self._watch.clear()
+        self._postponed.clear()
         self._disposal.orphans.clear()
         if self._fd >= 0:
             os.close(self._fd)
@@ -77,7 +84,8 @@ class LocalWorker:
 
     def _rescan(self, prompted: list[str], *, complete: bool) -> Findings:
         scan = self._scan()
-        scan.only((), prompted)
+        scan.only((), [*prompted, *self._postponed])
+        self._postponed.clear()
         scan.everything(complete=complete)
         self._disposal.relinked.clear()
         findings = self._conclude(scan)
@@ -95,19 +103,41 @@ class LocalWorker:
 
     def is_quiet(self) -> bool:
         self._watch.collect()
-        return not self._watch.has_prompts
+        return not self._watch.has_prompts and not self._postponed
 
     def look(self, paths: Collection[str]) -> Findings:
         self._folders.forget()
         prompted = self._watch.take_prompts()
         if self._watch.has_overflowed:
             return self._rescan(prompted, complete=False)
+        prompted = self._due_now(prompted, paths)
         doubtful = [path for path in paths if not self._is_as_cached(path)]
         if not doubtful and not prompted:
             return Findings(blind=self._watch.take_blindness())
         scan = self._scan()
         scan.only(doubtful, prompted)
         return self._conclude(scan)
+
+    def _due_now(self, prompted: list[str], asked: Collection[str]) -> list[str]:
+        """Hashing a large file again for each line that somebody appends to it would leave no time for the agent."""
+        if not prompted and not self._postponed:
+            return prompted
+        now, due = time.monotonic(), []
+        for path in dict.fromkeys((*prompted, *self._postponed)):
+            seen = self.cached(path)
+            size = seen.entry.size if isinstance(seen, Seen) else 0
+            if (
+                size < _LARGE_BYTES
+                or path in asked
+                or self._postponed.setdefault(path, now + size / _REHASH_RATE) <= now
+            ):
+                self._postponed.pop(path, None)
+                due.append(path)
+        return due
+
+    @property
+    def has_postponed(self) -> bool:
+        return bool(self._postponed)
 
     def _is_as_cached(self, path: str) -> bool:
         """One call settles the usual case. It may pass through a link, but it reads and changes nothing."""
@@ -153,6 +183,11 @@ class LocalWorker:
     def has_prompts(self) -> bool:
         """Whether events were read, in passing, that no look has dealt with."""
         return self._watch.has_prompts
+
+    def place_of(self, fd: int) -> str | None:
+        """Where in the workspace an open file stands now."""
+        path = spell(os.readlink(by_descriptor(fd).encode()))
+        return below(spell(self._path), path) if os.fstat(fd).st_nlink else None
 
     def enter(self, folder: str) -> entered:
         return entered(self._fd, folder)

@@ -2,27 +2,44 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 
 from broker.protocol.replies import Row
-from journal.paths import below, join
+from journal.paths import join, split
 from observer.cli.output import plural
 
 _EXAMPLES = 5
-_Version = tuple[str | None, str | None]  # type, and digest or target
+_GROUPS = ("added", "changed", "removed", "transient")
+
+_Version = tuple[str, str | None, str | None]  # type, digest or target, mode
 
 
-def _listed(items: Iterable[str]) -> str:
-    names = list(items)
+def _listed(names: list[str]) -> str:
     return ", ".join(names[:_EXAMPLES]) + (f" and {len(names) - _EXAMPLES:,} more" if len(names) > _EXAMPLES else "")
+
+
+@dataclass(slots=True)
+class _Thing:
+    """A file or folder that the run has touched or passed through. `origin` is its path before the run, if any."""
+
+    origin: str | None
+    first: _Version | None = None
+    last: _Version | None = None
+    inside: "dict[str, _Thing]" = field(default_factory=dict)
+
+    def child(self, name: str, version: _Version | None = None) -> "_Thing":
+        if name not in self.inside:
+            self.inside[name] = _Thing(None if self.origin is None else join(self.origin, name), version, version)
+        return self.inside[name]
 
 
 class Effects:
     def __init__(self, actor: str) -> None:
         self._actor = actor
-        # Each file's first and last version, and whether anything else than its bytes has changed.
-        self._files: dict[str, tuple[_Version, _Version, bool]] = {}
-        self._moved: list[str] = []
-        self._folders: Counter[str] = Counter()
+        self._tops: dict[str, _Thing] = {}
+        # What is gone, by the path that it had before the run or, if it had none, at its end.
+        self._removed: dict[str, _Version] = {}
+        self._transient: dict[str, None] = {}
         self._in_git = 0
         self._denials: Counter[str] = Counter()
         self._connections: dict[str, Counter[str]] = {"allowed": Counter(), "refused": Counter()}
@@ -30,58 +47,92 @@ class Effects:
     def add(self, row: Row) -> None:
         if row.actor != self._actor:
             return
-        path, to = (join(row.workspace or "", place) for place in (row.path, row.to or row.path))
         if row.op == "connect":
             self._connections[row.outcome][row.detail or row.path] += 1
         elif row.outcome == "denied":
             self._denials[row.detail or ""] += 1
-        elif row.outcome != "accepted" or row.op == "touch" or not (row.type or row.was):
-            return
-        elif ".git" in to.split("/"):
-            self._in_git += 1
-        elif row.op == "rename" and row.type == "folder":
-            self._moved.append(f"{path} -> {to}")
-            self._files = {
-                (join(to, inner) if (inner := below(path, old)) else old): it for old, it in self._files.items()
-            }
-        elif "folder" in (row.type, row.was):
-            self._folders[path] += {"mkdir": 1, "remove": -1}.get(row.op, 0)
-        else:
-            new = row.type, row.sha256 or row.target
-            if row.op == "rename":
-                self._set(path, new, (None, None))
-            self._set(to, (row.was, row.replaced), new, row.op == "chmod")
+        elif row.outcome == "accepted" and row.op != "touch" and (row.type or row.was):
+            if ".git" in join(row.workspace or "", row.to or row.path).split("/"):
+                self._in_git += 1
+            else:
+                self._change(row)
 
-    def _set(self, path: str, before: _Version, after: _Version, other: bool = False) -> None:
-        first, _, was_other = self._files.get(path, (before, before, False))
-        self._files[path] = first, after, other or was_other
+    def _folder_of(self, row: Row, path: str) -> tuple[_Thing, str]:
+        parent, name = split(path)
+        folder = self._tops.setdefault(row.workspace or "", _Thing(row.workspace or ""))
+        for step in parent.split("/") if parent else ():
+            folder = folder.child(step)
+        return folder, name
+
+    def _change(self, row: Row) -> None:
+        before = (row.was, row.replaced, row.was_mode) if row.was else None
+        after = (row.type, row.sha256 or row.target, row.mode) if row.type else None
+        folder, name = self._folder_of(row, row.to or row.path)
+        if before and after and not row.to:
+            thing = folder.child(name, before)
+            thing.first, thing.last = thing.first or (before if thing.origin else None), after
+            return
+        if before:
+            self._drop(row, row.to or row.path, before)
+        if after and after[0] == "folder" and row.to:
+            source, old_name = self._folder_of(row, row.path)
+            folder.inside[name] = source.child(old_name, after)
+            del source.inside[old_name]
+        elif after:
+            # The usual way to save a file is a rename, whose draft nobody wants to hear of.
+            if row.to:
+                self._drop(row, row.path, after, quietly=True)
+            folder.inside[name] = _Thing(None, None, after)
+
+    def _drop(self, row: Row, path: str, version: _Version, *, quietly: bool = False) -> None:
+        folder, name = self._folder_of(row, path)
+        thing = folder.child(name, version)
+        del folder.inside[name]
+        if thing.origin is not None:
+            self._removed[thing.origin] = thing.first or version
+        elif version[0] != "folder" and not quietly:
+            self._transient[join(row.workspace or "", path)] = None
+
+    def _standing(self) -> Iterator[tuple[str, _Thing, bool]]:
+        """Each thing's path now, and whether it was itself moved there."""
+        pending = list(self._tops.items())
+        while pending:
+            path, folder = pending.pop()
+            for name, thing in folder.inside.items():
+                stayed = thing.origin is None or (
+                    folder.origin is not None and thing.origin == join(folder.origin, name)
+                )
+                yield join(path, name), thing, not stayed
+                pending.append((join(path, name), thing))
 
     def _groups(self) -> dict[str, list[str]]:
-        groups: dict[str, list[str]] = {"added": [], "changed": [], "removed": [], "transient": []}
-        for path, (first, last, other) in self._files.items():
-            same = first == last and not (other and last[0])
-            groups["transient" if same else "added" if not first[0] else "changed" if last[0] else "removed"].append(
-                path
+        groups: dict[str, list[str]] = {group: [] for group in (*_GROUPS, "moved", "folders")}
+        removed, standing = dict(self._removed), set()
+        for path, thing, was_moved in self._standing():
+            standing.add(path)
+            first, last = thing.first or (removed.pop(path, None) if thing.origin is None else None), thing.last
+            groups["moved"] += [f"{thing.origin} -> {path}"] if was_moved else []
+            if last and last[0] == "folder":
+                groups["folders"] += [] if first == last else [f"{path} ({last[2]})" if first else f"+{path}"]
+            elif last:
+                groups["transient" if first == last else "changed" if first else "added"].append(path)
+        for path, version in removed.items():
+            groups["folders" if version[0] == "folder" else "removed"].append(
+                f"-{path}" if version[0] == "folder" else path
             )
+        groups["transient"] += [path for path in self._transient if path not in standing and path not in removed]
         return groups
 
-    def headline(self) -> str:
-        counts = [f"{len(paths):,} {group}" for group, paths in self._groups().items() if paths]
+    def report(self) -> tuple[str, Iterable[str]]:
+        """A headline, and lines with examples."""
+        groups = self._groups() | {"connected": list(self._connections["allowed"])}
+        counts = [f"{len(groups[group]):,} {group}" for group in (*_GROUPS, "moved") if groups[group]]
         counts += [f"{self._denials.total():,} denied"] if self._denials else []
-        return ", ".join(counts) or "no file changed"
-
-    def lines(self) -> Iterator[str]:
-        folders = [f"{'+' if count > 0 else '-'}{path}" for path, count in self._folders.items() if count]
-        lists = {
-            **self._groups(),
-            "moved": self._moved,
-            "folders": folders,
-            "connected": list(self._connections["allowed"]),
-        }
-        yield from (f"{title:<11}{_listed(items)}" for title, items in lists.items() if items)
+        lines = [f"{title:<11}{_listed(items)}" for title, items in groups.items() if items]
         if self._in_git:
-            yield f"{'git':<11}{plural(self._in_git, 'change')} in its own folder"
+            lines.append(f"{'git':<11}{plural(self._in_git, 'change')} in its own folder")
         for title, reasons in (("denied", self._denials), ("refused", self._connections["refused"])):
-            yield from (f"{title:<11}{reason}" for reason in list(reasons)[:_EXAMPLES])
+            lines += [f"{title:<11}{reason}" for reason in list(reasons)[:_EXAMPLES]]
             if len(reasons) > _EXAMPLES:
-                yield f"{title:<11}and {len(reasons) - _EXAMPLES:,} more"
+                lines.append(f"{title:<11}and {len(reasons) - _EXAMPLES:,} more")
+        return ", ".join(counts) or "no file changed", lines

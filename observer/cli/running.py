@@ -100,8 +100,9 @@ def _summary_lines(client: Client, workspace: str, summary: Summary) -> Iterator
     is_eventful = any(part.counts.attempted or part.connections_made or part.connections_refused for part in parts)
     if is_eventful:
         client.perform(calls.showing(workspace, summary.id, calls.lines_of(Row, effects.add), reads=False))
-    yield f"observer: sealed {short} {summary.status}: {effects.headline()}"
-    yield from (f"  {line}" for line in effects.lines())
+    headline, lines = effects.report()
+    yield f"observer: sealed {short} {summary.status}: {headline}"
+    yield from (f"  {line}" for line in lines)
     yield from (f"  gap        {line}" for part in parts for line in gap_lines(part.gaps))
     if is_eventful or any(part.gaps for part in parts):
         yield f"  next       observer show {short}, or observer export {short} -o run.bundle"

@@ -110,6 +110,8 @@ def scratch_of(settings: Settings, workspaces: Sequence[str], home: str) -> dict
         if any(below(each, place) for each in workspaces):
             if not os.path.isdir(os.path.dirname(place)):
                 raise WrongCall(f"--scratch {given}: the folder above it must exist")
+            if os.path.islink(place) or os.path.isfile(place):
+                raise WrongCall(f"--scratch {given}: it is a file or a link, and only a folder can be covered")
         elif not below(home, place) or any(below(place, each) is not None for each in workspaces):
             raise WrongCall(f"--scratch {given}: it must lie inside the workspace, or beside it under HOME")
         name = hashlib.sha256(os.fsencode(f"{workspaces[0]}\0{place}")).hexdigest()[:16]

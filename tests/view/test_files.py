@@ -347,7 +347,6 @@ def test_a_change_that_the_host_made_impossible_is_kept_and_named(site):
     site.host("mkdir d")
     with site.shell() as ask:
         ask("exec 7> d/f; echo precious >&7")
-        (site.workspace / "d/f").unlink(missing_ok=True)
         (site.workspace / "d/f").mkdir()
         ask("exec 7>&-")
     assert (ask.status, site.gaps()["withdrawn"]) == (125, ["d/f"])
@@ -391,3 +390,106 @@ def test_a_file_that_is_held_open_for_appending_shows_the_hosts_lines_too(site):
         ask("exec 7>> log; echo agent >&7")
         site.host("echo host >> log")
         wait_for(lambda: sorted(ask("cat log").split()) == ["agent", "host", "start"])
+
+
+@pytest.mark.parametrize("mover", ["the host", "another run"])
+@pytest.mark.parametrize(("move", "place"), [("mv d e", "e/f"), ("mv d/f rotated", "rotated")])
+def test_a_file_that_is_being_written_follows_somebody_elses_rename(site, mover, move, place):
+    site.host("mkdir d")
+    with site.shell() as ask:
+        ask("exec 7> d/f; echo 1 >&7; sync d/f")
+        site.host(move) if mover == "the host" else site.agent(move)
+        wait_for(lambda: ask(f"ls {place}") == place)
+        ask("echo 2 >&7; exec 7>&-")
+    assert (ask.status, site.host("grep -r .")) == (0, f"{place}:1\n{place}:2\n")
+
+
+@pytest.mark.parametrize("change", ["echo theirs > t; mv t d/f", "rm -r d"])
+def test_what_is_written_to_a_file_that_somebody_took_away_is_stored_and_mixes_with_nothing(site, change):
+    site.host("mkdir d")
+    with site.shell() as ask:
+        ask("exec 7> d/f; echo the agents own >&7; sync d/f; exec 8< d/f")
+        expected = site.host(f"{change}; cat d/f 2>&1 || true").strip()
+        wait_for(lambda: ask("cat d/f") == expected)
+        assert ask("echo end >&7; exec 7>&-; cat <&8") == "the agents own\nend"
+    assert (ask.status, site.host("cat d/f 2>&1 || true").strip(), site.gaps()["conflict"]) == (0, expected, ["d/f"])
+    assert site("cat", digest("the agents own\nend\n")).stdout == "the agents own\nend\n"
+
+
+def test_two_runs_that_begin_one_log_at_once_lose_no_line(site):
+    script = "for n in $(seq 300); do echo $0 $n >> log; done"
+    with site.shell() as one, site.shell() as other:
+        for name, ask in (("one", one), ("other", other)):
+            ask(f"sh -c '{script}' {name} &")
+        one("wait"), other("wait")
+    assert (len(set((site.workspace / "log").read_text().splitlines())), one.status, other.status) == (600, 0, 0)
+
+
+def test_a_lock_ends_with_its_holder(site):
+    code = """
+import fcntl, os
+file = open("lock", "w")
+if not os.fork():
+    fcntl.lockf(file, fcntl.LOCK_EX)
+    os._exit(0)
+os.wait()
+fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+print("got it")
+"""
+    assert site.agent(python(code)).stdout == "got it\n"
+
+
+def test_a_writer_that_never_pauses_reaches_the_real_tree(site):
+    with site.shell() as ask:
+        ask("while :; do echo line; sleep 0.02; done > log &")
+        wait_for(lambda: (site.workspace / "log").exists() and (site.workspace / "log").stat().st_size > 200)
+
+
+def test_a_reader_that_follows_a_file_is_recorded_with_each_version(site):
+    site.host("echo old > f")
+    site.agent("exec 7< f; echo new >> f; cat <&7")
+    assert [row["sha256"] for row in site.json("show")["reads"]] == [digest("old\n"), digest("old\nnew\n")]
+
+
+def test_writes_renames_and_the_hosts_edits_in_one_folder_never_block_each_other(site):
+    code = """
+import os
+w, r = os.open("a", os.O_WRONLY | os.O_CREAT | os.O_EXCL), os.open("a", os.O_RDONLY)
+child = os.fork()
+for _ in range(1500):
+    os.write(w, b"x") if child else (os.rename("a", "b"), os.rename("b", "a"))
+os.wait() if child else os._exit(0)
+"""
+    run = site.start("run", "--", "sh", "-c", python(code))
+    while run.poll() is None:
+        site.host("echo 1 >> other")
+    assert (run.returncode, (site.workspace / "a").stat().st_size) == (0, 1500)
+
+
+def test_a_large_log_of_the_hosts_is_not_hashed_for_each_line_and_is_never_stale(site):
+    with (site.workspace / "log").open("ab", buffering=0) as log:
+        log.truncate(100 << 20)
+        with site.shell() as ask:
+            for _ in range(40):
+                log.write(b"line\n")
+                ask("echo > unrelated; sync unrelated")
+            log.write(b"last\n")
+            assert ask("tail -c 5 log") == "last"
+    assert 1 <= site.rows().count(("outside", "write", "log")) < 20
+
+
+@pytest.mark.parametrize(
+    ("script", "lines"),
+    [
+        ("mv out old; mkdir out; echo y > out/x; rm -r old", ["changed    out/x"]),
+        ("rm out/x; mv out e", ["removed    out/x", "moved      out -> e"]),
+        ("mv out e; echo y > e/x", ["changed    e/x", "moved      out -> e"]),
+        ("mkdir tmp; echo > tmp/a; mv tmp new", ["added      new/a", "folders    +new"]),
+        ("chmod 700 out; chmod +x out/x; chmod -x out/x", ["transient  out/x", "folders    out (700)"]),
+        ("sed -i s/x/y/ out/x; echo > t; rm t", ["changed    out/x", "transient  t"]),
+        ("mv out/x y; rmdir out", ["added      y", "removed    out/x", "folders    -out"]),
+    ],
+)
+def test_the_summary_gives_the_net_effect(site, script, lines):
+    site.host("mkdir out; echo x > out/x")
+    assert [line.strip() for line in site.agent(script).stderr.splitlines()[1:-1]] == lines
