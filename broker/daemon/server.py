@@ -29,6 +29,7 @@ from journal.errors import Busy, Refused
 from journal.paths import spell
 from journal.storage import durable
 
+_EXPECTED_DESCRIPTORS = 4096
 _PR_SET_DUMPABLE = 4
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -65,6 +66,8 @@ def serve(settings: Settings, on_ready: Callable[[], None] = lambda: None) -> No
         libc.mallopt(_M_MMAP_THRESHOLD, 4 << 20)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    # Once there are threads, each doubling of the descriptor table stalls for the kernel's RCU grace period.
+    os.close(fcntl.fcntl(sys.stderr, fcntl.F_DUPFD, min(most_files, _EXPECTED_DESCRIPTORS) - 1))
     # A broker that has just been told to stop may still be closing its journals.
     with _exclusive(settings.home, wait_seconds=60 if settings.idle_seconds else 0):
         home = Home(settings.home)

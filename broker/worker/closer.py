@@ -2,41 +2,43 @@
 
 import os
 import threading
+import time
 from queue import SimpleQueue
 
-_BATCH = 64
+# Waking a thread for each descriptor would cost more than it saves.
+_GATHER_SECONDS = 0.01
+_MAX_WAITING = 512
+_STOP = -1
 
 
 class Closer:
     """Closes descriptors on another core."""
 
     def __init__(self) -> None:
-        self._waiting: list[int] = []
-        self._batches: SimpleQueue[list[int]] = SimpleQueue()
-        self._room = threading.Semaphore(8)
+        self._waiting: SimpleQueue[int] = SimpleQueue()
         threading.Thread(target=self._run, name="closer", daemon=True).start()
 
     def close_later(self, fd: int) -> None:
-        self._waiting.append(fd)
-        if len(self._waiting) >= _BATCH:
-            self.hand_over()
-
-    def hand_over(self) -> None:
-        if self._waiting:
-            self._room.acquire()
-            self._batches.put(self._waiting)
-            self._waiting = []
+        if self._waiting.qsize() < _MAX_WAITING:
+            self._waiting.put(fd)
+        else:
+            os.close(fd)
 
     def stop(self) -> None:
-        self.hand_over()
-        self._batches.put([])
+        self._waiting.put(_STOP)
 
     def _run(self) -> None:
-        while batch := sorted(self._batches.get()):
-            # One call for each run of neighbours, since each return must wait for the interpreter's lock.
-            start = batch[0]
-            for fd, following in zip(batch, [*batch[1:], -1], strict=True):
-                if following != fd + 1:
-                    os.closerange(start, fd + 1)
-                    start = following
-            self._room.release()
+        batch: set[int] = set()
+        while _STOP not in batch:
+            batch = {self._waiting.get()}
+            time.sleep(_GATHER_SECONDS)
+            batch.update(self._waiting.get() for _ in range(self._waiting.qsize()))
+            _close_all(batch - {_STOP})
+
+
+def _close_all(descriptors: set[int]) -> None:
+    """One call for each run of neighbours, since each return must wait for the interpreter's lock."""
+    firsts = sorted(fd for fd in descriptors if fd - 1 not in descriptors)
+    lasts = sorted(fd for fd in descriptors if fd + 1 not in descriptors)
+    for first, last in zip(firsts, lasts, strict=True):
+        os.closerange(first, last + 1)

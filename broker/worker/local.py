@@ -237,7 +237,6 @@ class LocalWorker:
         finally:
             self._folders.forget()
             self._watch.end_own_changes()
-            self._disposal.closer.hand_over()
             for transaction in transactions:
                 transaction.close()
             for listener in self.listeners:

@@ -6,6 +6,7 @@ the broker's own be told from those of others, and lets a seal know that it has 
 
 import errno
 import os
+import select
 import struct
 from collections.abc import Iterator
 from ctypes import get_errno
@@ -36,6 +37,8 @@ class Watch:
             self.fd = os.eventfd(0)
         os.set_blocking(self.fd, False)
         os.set_inheritable(self.fd, False)
+        self._poll = select.poll()
+        self._poll.register(self.fd, select.POLLIN)
         self._folders: dict[int, Folder] = {}
         self._prompts: dict[tuple[Folder, str], None] = {}
         self._blind: dict[str, Blindness] = {}
@@ -94,6 +97,9 @@ class Watch:
     def collect(self) -> None:
         """Read what is queued."""
         own, written, self._steps = self.own, self.written, 0
+        # A read that finds nothing raises, which costs several times as much.
+        if not self._poll.poll(0):
+            return
         for watch, mask, name in self._events():
             if mask & In.IN_Q_OVERFLOW:
                 self._blind["events-lost"] = Blindness("events-lost", "the kernel's queue of file events overflowed")
