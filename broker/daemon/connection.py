@@ -2,13 +2,16 @@
 
 import errno
 import os
+import select
 import socket
 import struct
+import time
 from contextlib import suppress
 
 import msgspec
 import trio
 
+from broker.awake import stay_awake_for
 from broker.protocol.framing import FrameBuffer, frame
 from broker.protocol.replies import Progress, Reply
 from broker.protocol.requests import MAX_FORWARDED
@@ -19,6 +22,7 @@ from journal.records import Peer
 _SO_PEERPIDFD = 77
 _CREDENTIALS = struct.Struct("iII")
 _RECEIVE_BYTES = 1 << 17
+_TURN_SECONDS = 0.005
 _MAX_DESCRIPTORS = 3 + MAX_FORWARDED
 
 
@@ -32,6 +36,11 @@ class Connection:
         self._socket = sock
         self._frames = FrameBuffer()
         self._descriptors: list[int] = []
+        self._poll = select.poll()
+        self._poll.register(sock, select.POLLIN)
+        self._turn_ends = 0.0
+        # Set while this is the only writer, and one request follows another.
+        self.expects_more = False
         credentials = sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
         pid, uid, gid = _CREDENTIALS.unpack(credentials)
         self._pidfd = _pin(sock, pid)
@@ -63,9 +72,17 @@ class Connection:
     def is_mid_frame(self) -> bool:
         return bool(self._frames)
 
+    def _arrives_at_once(self) -> bool:
+        """Other tasks get their turn in between, however busy this connection is."""
+        if not self.expects_more or time.monotonic() > self._turn_ends:
+            return False
+        return bool(stay_awake_for(lambda: self._poll.poll(0)))
+
     async def receive(self) -> bytes:
         while (payload := self._frames.pop()) is None:
-            await trio.lowlevel.wait_readable(self._socket)
+            if not self._arrives_at_once():
+                await trio.lowlevel.wait_readable(self._socket)
+                self._turn_ends = time.monotonic() + _TURN_SECONDS
             try:
                 room = _MAX_DESCRIPTORS - len(self._descriptors)
                 data, descriptors, _, _ = socket.recv_fds(self._socket, _RECEIVE_BYTES, max(0, room))

@@ -107,6 +107,7 @@ class Session:
                 raise Disconnected from None
             raise
         alone, Session._last_writer = Session._last_writer is self, self
+        self.connection.expects_more = alone
         return await lane.submit(submission, alone=alone)
 
     async def _receive_contents(self, submission: Submission, policy: Policy) -> None:

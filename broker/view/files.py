@@ -49,7 +49,10 @@ def _is_shut_in(node: Node) -> bool:
 
 
 class Files:
-    def __init__(self, nodes: Nodes, outbox: Outbox, worker: LocalWorker, spool: Path) -> None:
+    def __init__(
+        self, nodes: Nodes, outbox: Outbox, worker: LocalWorker, spool: Path, *, may_bypass_cache: bool
+    ) -> None:
+        self._may_bypass_cache = may_bypass_cache
         self._nodes, self._outbox, self._worker, self._spool = nodes, outbox, worker, spool
         self._numbers = count(1)
         self.handles: dict[int, Handle] = {}
@@ -105,6 +108,8 @@ class Files:
             raise
         node.names.clear()
         self._nodes.attach(folder, name, node)
+        # The page cache cuts a write in two where it begins inside a page, and each part is a round trip.
+        node.bypasses_cache = self._may_bypass_cache and flags & (os.O_ACCMODE | os.O_EXCL) == os.O_WRONLY | os.O_EXCL
         return node, *self._new_handle(node, peer, flags, self._outbox.is_guarded(path))
 
     def _new_handle(self, node: Node, peer: Peer, flags: int, guarded: bool) -> tuple[int, int]:
@@ -115,8 +120,10 @@ class Files:
         if node.writers:
             self.backing.written[node] = None
         node.appenders += bool(access != os.O_RDONLY and flags & os.O_APPEND)
-        options = wire.FOPEN_DIRECT_IO if guarded else 0 if node.stale_pages else wire.FOPEN_KEEP_CACHE
-        node.stale_pages &= guarded
+        # While one writer goes past the cache, all who join it must. What they map may then fall behind.
+        is_direct = guarded or node.bypasses_cache
+        options = wire.FOPEN_DIRECT_IO if is_direct else 0 if node.stale_pages else wire.FOPEN_KEEP_CACHE
+        node.stale_pages = is_direct and (node.stale_pages or node.handles > 1)
         # A flush costs a round trip, and only releases locks. Handles like these rarely hold any, and lose them later.
         if access == os.O_RDONLY or (access == os.O_WRONLY and flags & os.O_EXCL):
             options |= wire.FOPEN_NOFLUSH
@@ -270,6 +277,7 @@ class Files:
         node.writers -= was_writer
         if not node.writers:
             self.backing.written.pop(node, None)
+            node.bypasses_cache = False
         node.appenders -= bool(was_writer and handle.flags & os.O_APPEND)
         if was_writer or not node.handles:
             self.finish(node)

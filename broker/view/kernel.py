@@ -1,5 +1,7 @@
-"""The FUSE device: replies, and telling the kernel to drop what it has cached."""
+"""The FUSE device: requests, replies, and telling the kernel to drop what it has cached."""
 
+import errno
+import io
 import os
 import threading
 from collections.abc import Callable
@@ -10,11 +12,17 @@ from broker.view import wire
 from journal.paths import unspell
 
 
+class Unmounted(Exception):
+    pass
+
+
 class Kernel:
     """Dropping a name or pages waits for locks that a pending request may hold, so that has a thread of its own."""
 
     def __init__(self, device: int) -> None:
         self.device = device
+        self._read_into = io.FileIO(device, closefd=False).readinto
+        self._buffer = memoryview(bytearray(wire.MAX_WRITE + 4096))
         self._notices: SimpleQueue[tuple[int, bytes] | Callable[[], object] | None] = SimpleQueue()
         self._notifier = threading.Thread(target=self._send_notices, name="view-notices", daemon=True)
         self._notifier.start()
@@ -26,6 +34,18 @@ class Kernel:
     @property
     def is_closed(self) -> bool:
         return not self._notifier.is_alive()
+
+    def receive(self) -> bytes:
+        """The next request, or nothing if none is waiting."""
+        try:
+            size = self._read_into(self._buffer)
+        except FileNotFoundError:
+            return b""  # It was interrupted meanwhile.
+        except OSError as error:
+            if error.errno in (errno.ENODEV, errno.ECONNABORTED):
+                raise Unmounted from None
+            raise
+        return self._buffer[:size].tobytes() if size else b""
 
     def reply(self, unique: int, payload: bytes = b"", error: int = 0) -> None:
         try:  # noqa: SIM105 - on every request, where `suppress` costs a microsecond

@@ -41,6 +41,7 @@ class Node:
             "writer",
             "written_at",
             "stale_pages",
+            "bypasses_cache",
         ),
     )
 
@@ -68,7 +69,7 @@ class Node:
         # Set while the draft holds bytes that no version does.
         self.writer: Peer | None = None
         self.written_at = 0.0
-        self.stale_pages = False
+        self.stale_pages = self.bypasses_cache = False
 
     @property
     def is_folder(self) -> bool:

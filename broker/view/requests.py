@@ -32,6 +32,7 @@ _FEATURES = (
     | wire.FUSE_HANDLE_KILLPRIV
     | wire.FUSE_MAX_PAGES
     | wire.FUSE_CACHE_SYMLINKS
+    | wire.FUSE_INIT_EXT
 )
 _BLOCK_BYTES = 1 << 16
 _MAX_BACKGROUND = 4096
@@ -57,6 +58,7 @@ class Lookups:
         self.nodes = nodes
         self._uid, self._gid = owner.uid, owner.gid
         self.cache_seconds = 0
+        self.maps_uncached_files = False
         self.handlers: dict[int, Handler] = {
             Opcode.INIT: self._init,
             Opcode.LOOKUP: self._lookup,
@@ -69,9 +71,11 @@ class Lookups:
         }
 
     def _init(self, _node: Node, _unique: int, _thread: int, body: bytes) -> bytes:
-        _, minor, readahead, offered = wire.INIT_IN.unpack_from(body.ljust(wire.INIT_IN.size))
+        _, minor, readahead, offered, more_offered = wire.INIT_IN.unpack_from(body.ljust(wire.INIT_IN.size))
         limits = (_MAX_BACKGROUND, _MAX_BACKGROUND, wire.MAX_WRITE, 1, wire.MAX_WRITE // 4096)
-        return wire.INIT_OUT.pack(wire.MAJOR, min(minor, wire.MINOR), readahead, offered & _FEATURES, *limits)
+        more = more_offered & wire.FLAGS2_DIRECT_IO_ALLOW_MMAP if offered & wire.FUSE_INIT_EXT else 0
+        self.maps_uncached_files = bool(more)
+        return wire.INIT_OUT.pack(wire.MAJOR, min(minor, wire.MINOR), readahead, offered & _FEATURES, *limits, more)
 
     def _attributes(self, node: Node) -> tuple[int, ...]:
         atime, mtime, ctime, links, size = node.atime, node.mtime, node.ctime, len(node.names), node.size

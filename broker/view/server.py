@@ -12,10 +12,11 @@ from pathlib import Path
 
 import structlog
 
+from broker.awake import stay_awake_for
 from broker.seam import Recorder
 from broker.view import wire
 from broker.view.files import Files
-from broker.view.kernel import Kernel
+from broker.view.kernel import Kernel, Unmounted
 from broker.view.names import Names
 from broker.view.nodes import Nodes
 from broker.view.outbox import Outbox
@@ -25,11 +26,9 @@ from journal.intervals import Commitment
 from journal.paths import below
 from journal.records import Peer
 
-# Waking this thread costs the caller more than most requests do, so it stays awake this long for the next.
-_SPIN_SECONDS = 0.0001 if len(os.sched_getaffinity(0)) > 1 else 0
 _IDLE_COMMIT_SECONDS = 0.01
 _LOCK_RETRY_SECONDS = 0.01
-_REQUEST_BYTES = wire.MAX_WRITE + 4096
+_ASKS_NOTHING = frozenset((wire.Opcode.WRITE, wire.Opcode.SETATTR, wire.Opcode.RELEASE, wire.Opcode.FORGET))
 _NO_REPLY = (wire.Opcode.FORGET, wire.Opcode.BATCH_FORGET, wire.Opcode.INTERRUPT)
 
 log = structlog.get_logger()
@@ -98,7 +97,8 @@ class View:
 
     def _run(self) -> None:
         try:
-            self._serve()
+            with suppress(Unmounted):
+                self._serve()
             if self._mediation:
                 self._mediation.finish()
         except Exception as error:
@@ -113,37 +113,30 @@ class View:
         # The notifier may be waiting for a lock that a request holds.
         self._kernel.close()
         while not self._kernel.is_closed:
-            with suppress(OSError):
-                _, _, unique, _, _ = wire.IN_HEADER.unpack_from(os.read(self._kernel.device, _REQUEST_BYTES))
-                self._kernel.reply(unique, error=errno.ENOTCONN)
+            with suppress(OSError, Unmounted):
+                if request := self._kernel.receive():
+                    self._kernel.reply(wire.IN_HEADER.unpack_from(request)[2], error=errno.ENOTCONN)
             time.sleep(0.0002)
         os.close(self._kernel.device)
 
     def _serve(self) -> None:
-        device, poll, clock = self._kernel.device, self._poll.poll, time.monotonic
-        only_a_request = [(device, select.POLLIN)]
+        poll, receive = self._poll.poll, self._kernel.receive
+        only_a_request = [(self._kernel.device, select.POLLIN)]
         while not self._is_stopping:
-            if not (events := poll(0)):
-                awake_until = clock() + _SPIN_SECONDS
-                while not (events := poll(0)) and clock() < awake_until:
-                    pass
-            mediation = self._mediation
+            events, request, mediation = poll(0), b"", self._mediation
             if not events:
-                patience = mediation.patience() if mediation else None
-                events = poll(None if patience is None else patience * 1000)
-            if events != only_a_request:
+                if not (request := stay_awake_for(receive)):
+                    patience = mediation.patience() if mediation else None
+                    events = poll(None if patience is None else patience * 1000)
+                elif wire.IN_HEADER.unpack_from(request)[1] not in _ASKS_NOTHING:
+                    # What somebody did before this request must show in its answer.
+                    events = poll(0)
+            if events != only_a_request and (events or not request):
                 self._attend({fd for fd, _ in events})
-            try:
-                request = os.read(device, _REQUEST_BYTES)
-            except (BlockingIOError, FileNotFoundError):
-                continue
-            except OSError as error:
-                if error.errno in (errno.ENODEV, errno.ECONNABORTED):
-                    return
-                raise
-            self._answer(request)
-            if mediation:
-                mediation.after_request()
+            if request := request or receive():
+                self._answer(request)
+                if mediation:
+                    mediation.after_request()
 
     def _attend(self, ready: set[int]) -> None:
         if self._wake in ready:
@@ -184,7 +177,7 @@ class _Mediation:
         self._outbox = Outbox(recorder, commitment)
         with worker.turn():
             self._nodes.activate(worker, commitment.prefix, self._outbox.rules.hide)
-        self._files = Files(self._nodes, self._outbox, worker, spool)
+        self._files = Files(self._nodes, self._outbox, worker, spool, may_bypass_cache=lookups.maps_uncached_files)
         names = Names(self._nodes, self._outbox, self._files)
         self.operations = Operations(lookups, self._files, names, kernel, owner, self._space)
         # Folders and names that others have changed. It is touched only in the worker's turn.

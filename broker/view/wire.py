@@ -54,6 +54,9 @@ FUSE_PARALLEL_DIROPS = 1 << 18
 FUSE_HANDLE_KILLPRIV = 1 << 19
 FUSE_MAX_PAGES = 1 << 22
 FUSE_CACHE_SYMLINKS = 1 << 23
+FUSE_INIT_EXT = 1 << 30
+# FUSE_DIRECT_IO_ALLOW_MMAP of Linux 6.6, as it stands in `flags2`.
+FLAGS2_DIRECT_IO_ALLOW_MMAP = 1 << 36 - 32
 FUSE_NOTIFY_INVAL_INODE = 2
 FUSE_NOTIFY_INVAL_ENTRY = 3
 FUSE_WRITE_CACHE = 1 << 0
@@ -85,11 +88,11 @@ _ATTR = (
 )
 IN_HEADER = _layout("in_header", "len:I opcode:I unique:Q nodeid:Q 8x pid:I 4x")
 OUT_HEADER = _layout("out_header", "len:I error:i unique:Q")
-INIT_IN = _layout("init_in", "major:I minor:I max_readahead:I flags:I 48x")
+INIT_IN = _layout("init_in", "major:I minor:I max_readahead:I flags:I flags2:I 44x")
 INIT_OUT = _layout(
     "init_out",
     "major:I minor:I max_readahead:I flags:I max_background:H congestion_threshold:H max_write:I time_gran:I "
-    "max_pages:H 34x",
+    "max_pages:H 2x flags2:I 28x",
 )
 ENTRY_OUT = _layout("entry_out", f"nodeid:Q 8x entry_valid:Q attr_valid:Q 8x {_ATTR}")
 ATTR_OUT = _layout("attr_out", f"attr_valid:Q 8x {_ATTR}")

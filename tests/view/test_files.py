@@ -493,3 +493,25 @@ def test_a_large_log_of_the_hosts_is_not_hashed_for_each_line_and_is_never_stale
 def test_the_summary_gives_the_net_effect(site, script, lines):
     site.host("mkdir out; echo x > out/x")
     assert [line.strip() for line in site.agent(script).stderr.splitlines()[1:-1]] == lines
+
+
+def test_readers_and_mappings_keep_up_with_the_maker_of_a_new_file(site):
+    code = """
+import mmap, os
+maker = os.open("f", os.O_WRONLY | os.O_CREAT | os.O_EXCL)
+os.write(maker, b"one")
+reader = os.open("f", os.O_RDONLY)
+mapping = mmap.mmap(reader, 3, prot=mmap.PROT_READ)
+assert os.pread(reader, 99, 0) == mapping[:] == b"one"
+os.write(maker, b" two")
+os.pwrite(maker, b"ONE", 0)
+assert (os.pread(reader, 99, 0), mapping[:]) == (b"ONE two", b"ONE")
+os.close(maker)
+with open("f", "r+b") as later:
+    assert later.read() == b"ONE two"
+    later.write(b" three")
+assert os.pread(reader, 99, 0) == b"ONE two three"
+"""
+    site.agent(python(code))
+    assert (site.workspace / "f").read_bytes() == b"ONE two three"
+    site.admit()
