@@ -4,6 +4,7 @@ After a kill, at most the last commit is unapplied. After a power cut, anything 
 or torn. And in both cases a person may have gone on working before the broker came back.
 """
 
+import mmap
 import os
 from collections.abc import Sequence
 from functools import cache
@@ -32,17 +33,20 @@ class AppliedMark:
     """How far the journal has been applied. It is never synced: it counts only while the page cache has survived."""
 
     def __init__(self, path: Path) -> None:
-        self._fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+        size = 8 + len(_boot())
+        with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b", buffering=0) as file:
+            os.posix_fallocate(file.fileno(), 0, size)
+            # A write would have the file system log a new modification time after each commit.
+            self._bytes = mmap.mmap(file.fileno(), size)
 
     def close(self) -> None:
-        os.close(self._fd)
+        self._bytes.close()
 
     def set(self, position: int) -> None:
-        os.pwrite(self._fd, position.to_bytes(8) + _boot(), 0)
+        self._bytes[:] = position.to_bytes(8) + _boot()
 
     def get(self) -> int:
-        data = os.pread(self._fd, 128, 0)
-        return int.from_bytes(data[:8]) if data[8:] == _boot() else 0
+        return int.from_bytes(self._bytes[:8]) if self._bytes[8:] == _boot() else 0
 
 
 def replay(real: RealTree, applied: int) -> None:

@@ -6,6 +6,8 @@ from pathlib import Path
 
 VERSION = 1
 _PAST_PREFIX = b"\xff" * 64
+_MAX_UNWRITTEN = 10_000
+_SETTINGS = "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -12000; PRAGMA wal_autocheckpoint = 8000;"
 
 
 class Index:
@@ -14,13 +16,15 @@ class Index:
     def __init__(self, path: Path) -> None:
         # The broker's threads take turns with one index, and never share it.
         self._db = sqlite3.connect(path, check_same_thread=False)
+        # Keys are digests. Written one by one, each would dirty another page of a large index.
+        self._unwritten: dict[bytes, int] = {}
 
     @classmethod
     def for_writing(cls, path: Path) -> "Index":
         """An index that cannot be read, or has another version, starts again empty."""
         index = cls(path)
         try:
-            index._db.execute("PRAGMA synchronous = NORMAL")
+            index._db.executescript(_SETTINGS)
             if index._db.execute("PRAGMA user_version").fetchone() == (VERSION,):
                 index.get(b"")
                 return index
@@ -30,7 +34,7 @@ class Index:
         cls.remove(path)
         index = cls(path)
         index._db.executescript(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; BEGIN;"
+            f"PRAGMA journal_mode = WAL; {_SETTINGS} BEGIN;"
             "CREATE TABLE positions (key BLOB PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID;"
             f"PRAGMA user_version = {VERSION}; COMMIT"
         )
@@ -45,23 +49,37 @@ class Index:
         self._db.close()
 
     def get(self, key: bytes) -> int | None:
+        if key in self._unwritten:
+            return self._unwritten[key]
         row = self._db.execute("SELECT value FROM positions WHERE key = ?", (key,)).fetchone()
         return row[0] if row else None
 
     def put(self, key: bytes, value: int) -> None:
-        self._db.execute("INSERT OR REPLACE INTO positions VALUES (?, ?)", (key, value))
+        self._unwritten[key] = value
+        if len(self._unwritten) >= _MAX_UNWRITTEN:
+            self._write()
+
+    def _write(self) -> None:
+        if self._unwritten:
+            self._db.executemany("INSERT OR REPLACE INTO positions VALUES (?, ?)", sorted(self._unwritten.items()))
+            self._unwritten.clear()
 
     def put_first(self, key: bytes, value: int) -> bool:
         """Keep a value that is there. Returns whether there was none."""
-        return self._db.execute("INSERT OR IGNORE INTO positions VALUES (?, ?)", (key, value)).rowcount > 0
+        if is_new := self.get(key) is None:
+            self.put(key, value)
+        return is_new
 
     def values(self, prefix: bytes) -> Iterator[int]:
         """Of the keys that begin with `prefix`, last key first."""
+        self._write()
         query = "SELECT value FROM positions WHERE key BETWEEN ? AND ? ORDER BY key DESC"
         return (value for (value,) in self._db.execute(query, (prefix, prefix + _PAST_PREFIX)))
 
     def drop(self, prefix: bytes) -> None:
+        self._write()
         self._db.execute("DELETE FROM positions WHERE key BETWEEN ? AND ?", (prefix, prefix + _PAST_PREFIX))
 
     def flush(self) -> None:
+        self._write()
         self._db.commit()
