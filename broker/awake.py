@@ -7,7 +7,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-_AWAKE_SECONDS = 0.0001 if len(os.sched_getaffinity(0)) > 1 else 0
+_AWAKE_SECONDS = 0.0002 if len(os.sched_getaffinity(0)) > 1 else 0
 
 
 def stay_awake_for(attempt: Callable[[], T]) -> T:
