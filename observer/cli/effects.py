@@ -95,7 +95,7 @@ class Effects:
 
     def _standing(self) -> Iterator[tuple[str, _Thing, bool]]:
         """Each thing's path now, and whether it was itself moved there."""
-        pending = list(self._tops.items())
+        pending = sorted(self._tops.items(), reverse=True)
         while pending:
             path, folder = pending.pop()
             for name, thing in folder.inside.items():
