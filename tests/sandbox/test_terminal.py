@@ -91,7 +91,8 @@ def test_a_shell_inside_has_job_control(site, screen):
 
 
 def test_in_a_pipeline_the_agent_stops_and_goes_on_with_the_job(site, screen):
-    screen.type("observer run -- sh -c 'echo $((40+2)); while [ ! -e go ]; do sleep 0.05; done' | cat\n", "42")
+    # Not dash: it cannot stop while it waits for a child of vfork that was stopped first.
+    screen.type("observer run -- bash -c 'echo $((40+2)); while [ ! -e go ]; do sleep 0.05; done' | cat\n", "42")
     screen.type("\x1a", "Stopped", "prompt> ")
     screen.type("touch go; fg\n", "observer: sealed")
 
