@@ -56,6 +56,9 @@ class Index:
 
     def put(self, key: bytes, value: int) -> None:
         self._unwritten[key] = value
+        if not self._db.in_transaction:
+            # Outside one, each lookup takes and drops a file lock.
+            self._db.execute("BEGIN")
         if len(self._unwritten) >= _MAX_UNWRITTEN:
             self._write()
 
