@@ -73,7 +73,7 @@ def interleaved(rounds: int, *works: Callable[[], object]) -> list[list[float]]:
 def spread(times: list[float], scale: float = 1000) -> str:
     values = sorted(value * scale for value in times)
     low, middle, high = (
-        f"{v:.3g}" if v < 1000 else f"{v:,.0f}" for v in (values[0], statistics.median(values), values[-1])
+        f"{v:.3g}" if v < 999.5 else f"{v:,.0f}" for v in (values[0], statistics.median(values), values[-1])
     )
     return f"{middle} ({low}-{high})" if len(values) > 1 else middle
 
