@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from journal.errors import WrongCall
-from observer.cli import exits, values
+from observer.cli import exits, plugins, values
 from observer.cli.output import inert
 
 Parser = argparse.ArgumentParser
@@ -135,6 +135,10 @@ def _doctor(parser: Parser) -> None:
     parser.add_argument("--apparmor", action="store_true", help="print the AppArmor profile that Ubuntu 24.04 needs")
 
 
+def _probe(parser: Parser) -> None:
+    plugins.load("probe").add_options(parser)
+
+
 def _show(parser: Parser) -> None:
     _interval(parser)
     parser.add_argument("--reads", action="store_true", help="also list the versions that were read")
@@ -168,6 +172,7 @@ _COMMANDS: dict[str, tuple[str, str, Callable[[Parser], object]]] = {
     "declare": ("consuming.declare", "record, before a run, what you will admit", _declare),
     "admit": ("consuming.admit", "accept a bundle, at most once", _admit),
     "doctor": ("doctor.doctor", "check all that a run needs, and name each fix", _doctor),
+    "probe": ("plugins.run", "test the sandbox's boundary, beside an unconfined control", _probe),
     "broker": ("operating.broker", "serve, ask or stop the broker, or retire a damaged chain", _broker),
 }
 
@@ -196,9 +201,12 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     _common(parser)
     parser.add_argument("--version", action="store_true", help="print the version")
     commands = parser.add_subparsers(dest="verb", metavar="COMMAND")
+    verb = next(
+        (word for before, word in zip(("", *argv), argv, strict=False) if word in _COMMANDS and before != "-C"), None
+    )
     for name, (handler, summary, add_options) in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        if name in argv:
+        if name == verb:
             command.set_defaults(handler=handler)
             _common(command)
             add_options(command)
