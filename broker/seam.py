@@ -11,6 +11,7 @@ from typing import Literal, Protocol
 from msgspec import Struct
 
 from broker.protocol.operations import Operation
+from broker.protocol.replies import Progress
 from journal.entries import Change, Entry
 from journal.records import Peer
 from journal.storage.deltas import Delta
@@ -23,6 +24,10 @@ DISPLACED = "displaced"
 
 # Small contents travel as bytes, and large ones as a descriptor that stays the sender's.
 Content = bytes | int | Delta
+
+
+class WorkerLost(Exception):
+    """A worker in another process has ended, or cannot be understood."""
 
 
 class Listing(Struct):
@@ -38,9 +43,10 @@ class Listing(Struct):
 
 
 class Blindness(Struct):
-    reason: Literal["events-lost", "unwatched", "unobserved"]
+    reason: Literal["events-lost", "unwatched", "unobserved", "mount", "stalled"]
     detail: str
     paths: tuple[str, ...] = ()
+    since: str | None = None
 
 
 class Findings(Struct):
@@ -48,6 +54,8 @@ class Findings(Struct):
 
     listings: list[Listing] = []
     blind: list[Blindness] = []
+    # The workspace's path no longer leads to the folder that was attached.
+    moved: bool = False
     # These three come from a rescan only.
     opaque: list[str] = []
     endpoints: list[str] = []
@@ -118,6 +126,9 @@ class Recorder(Protocol):
     def look(self, paths: Collection[str]) -> None:
         """Record what others have done to these paths, and what the watch has reported."""
 
+    def room(self) -> int:
+        """How many more bytes the keeper would store."""
+
     def spent(self) -> tuple[int, int]:
         """The changes and bytes that count against the quotas so far."""
 
@@ -127,6 +138,12 @@ class Worker(Protocol):
 
     def turn(self) -> AbstractContextManager[object]:
         """Held around the calls that belong together. A view takes it too, to see the tree at rest."""
+
+    def was_replaced(self) -> bool:
+        """Whether, since the last call, a new worker that knows nothing has taken this one's place."""
+
+    def hashed(self) -> Progress:
+        """All that was hashed so far. It needs no turn."""
 
     def prompt_descriptor(self) -> int:
         """Becomes readable when `look` may have news."""
@@ -150,6 +167,9 @@ class Worker(Protocol):
 
     def look(self, paths: Collection[str]) -> Findings:
         """The same for these paths, the folders above them and whatever the watch reported."""
+
+    def survey(self) -> Findings:
+        """Read the whole tree afresh, trusting and changing no cache."""
 
     def distrust(self, path: str) -> None:
         """Have the next look read this file again, whatever its times say."""

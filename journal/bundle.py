@@ -15,6 +15,9 @@ from journal.tree.nodes import StoredNode
 
 VERSION = 1
 MAX_LINE_BYTES = 64 << 20
+MAX_BUNDLE_BYTES = 16 << 30
+# The verifier holds these in memory.
+MAX_NODES = 2_000_000
 PIECE_BYTES = 1 << 20
 
 

@@ -15,6 +15,10 @@ def now() -> str:
     return _spell(datetime.now(UTC))
 
 
+def at(nanoseconds: int) -> str:
+    return _spell(_EPOCH + nanoseconds // 1000 * _MICROSECOND)
+
+
 def later(time: str, seconds: int) -> str:
     return _spell(datetime.fromisoformat(time) + timedelta(seconds=seconds))
 

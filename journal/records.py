@@ -16,16 +16,23 @@ GapReason = Literal[
     "events-lost",
     "unwatched",
     "unobserved",
+    "mount",
+    "stalled",
     "stopped",
     "history-lost",
     "crash",
+    "sync-failed",
+    "storage-failed",
+    "no-room",
     "journal-cut",
     "unapplied",
     "run-lost",
     "withdrawn",
 ]
 # After one of these the broker's own channel may have lost something.
-INCOMPLETE_REASONS: frozenset[GapReason] = frozenset({"crash", "journal-cut", "unapplied", "run-lost", "withdrawn"})
+INCOMPLETE_REASONS: frozenset[GapReason] = frozenset(
+    {"crash", "sync-failed", "storage-failed", "no-room", "journal-cut", "unapplied", "run-lost", "withdrawn"}
+)
 
 
 class Peer(Document, frozen=True):
@@ -73,6 +80,8 @@ class Gap(Document, frozen=True, tag="gap"):
     record: Count | None = None
     # What the broker took out of the tree and stored.
     saved: Entry | None = None
+    # Where it is a span of time: its start. It ends with the record's own time.
+    since: Time | None = None
 
 
 class Baseline(Document, frozen=True, tag="baseline"):

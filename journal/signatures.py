@@ -1,6 +1,6 @@
 """Ed25519 keys, and documents that are signed under a domain."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from hashlib import sha256
 from typing import Literal
 
@@ -42,6 +42,18 @@ class Signer:
     def sign(self, kind: Kind, document: Document) -> Signed:
         body = encode(document)
         return Signed(msgspec.Raw(body), self.id, self.sign_bytes(domain(kind) + body).hex())
+
+
+class Keyring:
+    """The key that signs now, and the public halves of all that ever did."""
+
+    def __init__(self, signer: Signer, earlier: Iterable[bytes] = ()) -> None:
+        self.known = {key_id(public): public for public in earlier}
+        self.switch_to(signer)
+
+    def switch_to(self, signer: Signer) -> None:
+        self.known = self.known | {signer.id: signer.public}
+        self.signer = signer
 
 
 def is_signed_by(public: bytes, message: bytes, signature: bytes) -> bool:

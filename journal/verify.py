@@ -1,7 +1,7 @@
 """The verifier. It takes a bundle's lines and a consumer's pins, does no I/O and reads no clock."""
 
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from hashlib import sha256
 from typing import TypeVar, cast
 
@@ -9,18 +9,19 @@ import msgspec
 from msgspec.structs import replace
 
 from journal.authority import digests_of
-from journal.bundle import MAX_LINE_BYTES, VERSION, Header, Piece, contents_named
+from journal.bundle import MAX_BUNDLE_BYTES, MAX_LINE_BYTES, MAX_NODES, VERSION, Header, Piece, contents_named
 from journal.canonical import decode, encode
 from journal.chain import Chain
 from journal.errors import BadEvidence, Denied, WrongCall
 from journal.intervals import Commitment, Seal, Tally, prior_commitment_bytes
 from journal.log import merkle
 from journal.log.checkpoint import open_checkpoint
+from journal.log.handover import TrustedKeys
 from journal.log.heads import Leaf, LogProof, Trust, unhex
 from journal.paths import path_fault
 from journal.records import OUTSIDE, Baseline, Gap, Record, Request
 from journal.rules import Rules
-from journal.signatures import Signed, is_signed_by, key_id, open_signed
+from journal.signatures import Signed, is_signed_by, open_signed
 from journal.tree.excerpt import Excerpt
 from journal.tree.nodes import StoredNode
 from journal.tree.tree import Tree
@@ -53,27 +54,28 @@ def verify(lines: Iterable[bytes], trust: Trust) -> Verified:
     others = tuple(_verify_interval(reader, trust) for _ in first.commitment.run[1:])
     reader.expect_end()
     run = first.commitment.run or (first.commitment.interval,)
-    _expect("the run's intervals", run, tuple(part.commitment.interval for part in (first, *others)))
+    expect("the run's intervals", run, tuple(part.commitment.interval for part in (first, *others)))
     for other in others:
-        _expect("the run of each interval", run, other.commitment.run)
-        _expect("the log head of each interval", first.proof.head.root, other.proof.head.root)
+        expect("the run of each interval", run, other.commitment.run)
+        expect("the log head of each interval", first.proof.head.root, other.proof.head.root)
     return replace(first, others=others)
 
 
 def _verify_interval(reader: "_Reader", trust: Trust) -> Verified:
-    keys = {key_id(public): public for public in unhex(trust.keys)}
     header = _read_header(reader)
 
     signed_commitment = reader.read(Signed, "the commitment")
+    signed_seal = reader.read(Signed, "the seal")
+    proof = reader.read(LogProof, "the log proof")
+    keys = TrustedKeys(trust, proof.handovers).by_id
     commitment = decode(open_signed("commitment", signed_commitment, keys), Commitment, "the commitment")
     _check_commitment(commitment, keys[signed_commitment.key])
-    signed_seal = reader.read(Signed, "the seal")
     seal = decode(open_signed("seal", signed_seal, keys), Seal, "the seal")
-    _expect("the seal's interval", commitment.interval, seal.interval)
-    _expect("the seal's commitment", signed_commitment.digest("commitment"), seal.commitment)
+    expect("the seal's interval", commitment.interval, seal.interval)
+    expect("the seal's commitment", signed_commitment.digest("commitment"), seal.commitment)
 
-    proof = reader.read(LogProof, "the log proof")
-    _check_log(proof, trust.origin, keys, seal, signed_seal.digest("seal"))
+    check_checkpoint(proof, trust)
+    _check_log(proof, seal, signed_seal.digest("seal"))
     agrees = proof.agrees_with(trust.head)
     if agrees is False:
         raise BadEvidence(
@@ -84,7 +86,7 @@ def _verify_interval(reader: "_Reader", trust: Trust) -> Verified:
     node_schema = cast("type[StoredNode]", StoredNode)
     excerpt = Excerpt(reader.read(node_schema, "a node of the before-tree") for _ in range(header.nodes))
     named = _replay(reader, commitment, seal, Tree.at(commitment.before_root, excerpt), bool(header.contents))
-    _expect("the number of nodes in the before-tree", len(excerpt.used), header.nodes)
+    expect("the number of nodes in the before-tree", len(excerpt.used), header.nodes)
     for _ in range(header.contents):
         _check_content(reader, named)
     return Verified(commitment, seal, proof, signed_seal.key, header.contents, bool(agrees))
@@ -93,6 +95,7 @@ def _verify_interval(reader: "_Reader", trust: Trust) -> Verified:
 class _Reader:
     def __init__(self, lines: Iterable[bytes]) -> None:
         self._lines = iter(lines)
+        self._size = 0
 
     def line(self, what: str) -> bytes:
         line = next(self._lines, None)
@@ -100,6 +103,9 @@ class _Reader:
             raise BadEvidence(f"the bundle ends before {what}")
         if len(line) > MAX_LINE_BYTES:
             raise BadEvidence(f"{what} is longer than {MAX_LINE_BYTES} bytes")
+        self._size += len(line)
+        if self._size > MAX_BUNDLE_BYTES:
+            raise BadEvidence(f"the bundle is larger than {MAX_BUNDLE_BYTES >> 30} GiB")
         # Canonical JSON holds no raw line end, so this never takes a signed byte.
         return line.rstrip(b"\r\n")
 
@@ -111,7 +117,7 @@ class _Reader:
             raise BadEvidence("the bundle goes on after all that its header and seal announce")
 
 
-def _expect(what: str, expected: object, actual: object) -> None:
+def expect(what: str, expected: object, actual: object) -> None:
     if expected != actual:
         raise BadEvidence(f"{what} should be {encode(expected).decode()}, but is {encode(actual).decode()}")
 
@@ -129,22 +135,30 @@ def _read_header(reader: _Reader) -> Header:
         raise BadEvidence("this is not an Observer bundle: its first line is no bundle header in UTF-8") from None
     if version != VERSION:
         raise BadEvidence(f"the bundle has format version {version}, and this Observer reads version {VERSION}")
-    return decode(line, Header, "the header")
+    header = decode(line, Header, "the header")
+    if header.nodes > MAX_NODES:
+        raise BadEvidence(f"the bundle announces {header.nodes} nodes, which is over the limit of {MAX_NODES}")
+    return header
 
 
 def _check_commitment(commitment: Commitment, public: bytes) -> None:
     authority = commitment.authority
     digests = digests_of(authority.policy, authority.launch, authority.digests.broker)
-    _expect("the authority's digests", digests, authority.digests)
+    expect("the authority's digests", digests, authority.digests)
     prior = prior_commitment_bytes(authority, commitment.before_root, commitment.interval, commitment.nonce)
     if not is_signed_by(public, prior, bytes.fromhex(commitment.prior_signature)):
         raise BadEvidence("the signature over authority, before-root, id and nonce is not valid")
 
 
-def _check_log(proof: LogProof, origin: str, keys: Mapping[str, bytes], seal: Seal, seal_digest: str) -> None:
-    size, root = open_checkpoint(proof.checkpoint, origin, keys.values())
+def check_checkpoint(proof: LogProof, trust: Trust) -> None:
+    keys = TrustedKeys(trust, proof.handovers).for_checkpoint(proof.head.size)
+    size, root = open_checkpoint(proof.checkpoint, trust.origin, keys)
     if (proof.head.size, proof.head.root) != (size, root.hex()) or not proof.head.is_coherent:
         raise BadEvidence("the log head is not the one that the checkpoint signs")
+
+
+def _check_log(proof: LogProof, seal: Seal, seal_digest: str) -> None:
+    size, root = proof.head.size, bytes.fromhex(proof.head.root)
     for leaf, inclusion in (
         (Leaf("commitment", seal.interval, seal.commitment), proof.commitment),
         (Leaf("seal", seal.interval, seal_digest), proof.seal),
@@ -180,7 +194,7 @@ def _replay(reader: _Reader, commitment: Commitment, seal: Seal, tree: Tree, nam
                     if fault := path_fault(path):
                         raise BadEvidence(f"'{path}' is no path: {fault}")
                 tree = tree.apply(change)
-            _expect("the root", tree.root, record.root)
+            expect("the root", tree.root, record.root)
         except (BadEvidence, Denied) as error:
             raise BadEvidence(f"record {seq}: {error}") from None
         tally.add(commitment.interval, record)
@@ -188,9 +202,9 @@ def _replay(reader: _Reader, commitment: Commitment, seal: Seal, tree: Tree, nam
             named.update(contents_named(record))
     if chain.head != seal.chain:
         raise BadEvidence(f"the records are not the sealed ones: they end in {chain.hash}, not in {seal.chain.hash}")
-    _expect("the after-root", tree.root, seal.after_root)
-    _expect("the seal's tally", tally, seal.tally)
-    _expect("the seal's status", tally.status, seal.status)
+    expect("the after-root", tree.root, seal.after_root)
+    expect("the seal's tally", tally, seal.tally)
+    expect("the seal's status", tally.status, seal.status)
     return named
 
 
@@ -199,14 +213,14 @@ def _check_event(record: Record, commitment: Commitment, rules: Rules, tally: Ta
     if isinstance(event, Baseline):
         raise BadEvidence("a baseline cannot stand inside an interval")
     if isinstance(event, Gap):
-        _expect("a gap's actor", OUTSIDE, record.actor)
+        expect("a gap's actor", OUTSIDE, record.actor)
         # A gap for another interval is left out of this one's tally, so it must not move the tree.
         if event.interval and event.changes:
             raise BadEvidence("a gap that changes the tree concerns every interval")
     elif isinstance(event, Request) and event.outcome != "accepted" and event.changes:
         raise BadEvidence(f"a {event.outcome} request cannot change the tree")
     elif event.interval == commitment.interval:
-        _expect("the actor", commitment.actor, record.actor)
+        expect("the actor", commitment.actor, record.actor)
         if isinstance(event, Request) and event.outcome == "accepted":
             _check_accepted(event, record.time, rules, tally)
 

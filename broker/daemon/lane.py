@@ -74,7 +74,7 @@ class Lane:
                 # A view may have read the events, and postponed some.
                 with trio.move_on_after(_RECHECK_SECONDS if self.workspace.open_intervals else math.inf) as quiet:
                     await trio.lowlevel.wait_readable(descriptor)
-                if quiet.cancelled_caught and not self.worker.has_postponed:
+                if quiet.cancelled_caught and not self.workspace.open_intervals:
                     continue
                 await trio.sleep(_WATCH_PAUSE_SECONDS)
                 await self.call(self.workspace.poll)

@@ -25,6 +25,7 @@ from broker.protocol.replies import BrokerStatus, Done, Reply, Result, Summary, 
 from journal.errors import ObserverError, Refused, WrongCall
 from journal.log.heads import Trust
 from journal.storage.archive import Archive, pieces
+from journal.storage.logstore import Place
 
 _SUMMARIES_PER_TURN = 200
 
@@ -166,7 +167,7 @@ class MainSession(Session):
 
     async def _log(self, request: requests.Log) -> Done:
         self._registry.authorize(self.peer, request.workspace)
-        found = await trio.to_thread.run_sync(self.home.log.commitments_in, request.workspace, request.limit)
+        found = await trio.to_thread.run_sync(self.home.log.commitments_in, Place(request.workspace), request.limit)
         summaries: list[Summary] = []
         for chain, group in groupby(found, lambda logged: logged.chain):
             intervals = [logged.leaf.interval for logged in group]

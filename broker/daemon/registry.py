@@ -18,7 +18,7 @@ from journal.errors import Busy, ObserverError, Refused, WrongCall
 from journal.intervals import Commitment
 from journal.paths import below, path_fault, spell, unspell
 from journal.records import Peer
-from journal.storage.logstore import Logged
+from journal.storage.logstore import Logged, Place
 
 _UNLOAD_AFTER_SECONDS = 60
 _QUIET_SECONDS, _REPORT_SECONDS = 1, 0.1
@@ -137,7 +137,7 @@ class Registry:
         """Any interval. An id is found from any folder."""
         if not selector:
             self.authorize(peer, workspace)
-            found = self.home.log.commitments_in(workspace, 1)
+            found = self.home.log.commitments_in(Place(workspace), 1)
             if not found:
                 raise Refused(f"{workspace} has no interval yet: `observer run` or `observer open` makes one")
         else:
@@ -151,7 +151,7 @@ class Registry:
 
 
 async def _report_progress(lane: Lane, report: Report) -> None:
-    progress = lane.worker.progress
+    progress = lane.worker.hashed()
     files, size = progress.files, progress.bytes
     await trio.sleep(_QUIET_SECONDS)
     while True:

@@ -116,7 +116,7 @@ async def _run(settings: Settings, home: Home, on_ready: Callable[[], None]) -> 
         return BrokerStatus(
             pid=os.getpid(),
             uid=home.uid,
-            key=home.signer.id,
+            key=home.log.keys.signer.id,
             build=home.build,
             started=started,
             embedded=settings.idle_seconds is not None,
@@ -146,7 +146,7 @@ async def _run(settings: Settings, home: Home, on_ready: Callable[[], None]) -> 
             nursery.start_soon(stop_on_signal)
             await registry.recover()
             nursery.start_soon(listener.run)
-            log.info("broker_started", pid=os.getpid(), key=home.signer.id, socket=str(settings.socket))
+            log.info("broker_started", pid=os.getpid(), key=home.log.keys.signer.id, socket=str(settings.socket))
             on_ready()
             # What is loaded by now stays, and little of what follows forms cycles.
             gc.freeze()

@@ -1,11 +1,13 @@
 """The write path: look, decide, record and sync, apply. It is the only way by which a request changes the tree."""
 
+import errno
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from broker.keeper.pending import Pending
 from broker.keeper.plan import Plan
 from broker.keeper.real_tree import RealTree
+from broker.keeper.room import NO_ROOM
 from broker.protocol.operations import Operation, Rename, Write, paths_of
 from broker.protocol.replies import Result
 from broker.seam import DISPLACED, Applied
@@ -54,8 +56,9 @@ Item = Submission | Reads | Connection
 class Commit:
     """All the requests that were waiting, under one sync and one signature."""
 
-    def __init__(self, real: RealTree) -> None:
+    def __init__(self, real: RealTree, room: int) -> None:
         self._real = real
+        self._room = room
         self._journal = real.journal
         self._rules: dict[str, Rules] = {}
         self._pending = Pending()
@@ -67,12 +70,11 @@ class Commit:
         journal, real = self._journal, self._real
         submissions = [item for item in items if isinstance(item, Submission)]
         # Somebody's edit of an instant ago is recorded as theirs before anything is decided on top of it.
-        real.observe(real.worker.look([*self._paths(submissions), *also_look_at]))
+        real.observe(findings := real.worker.look([*self._paths(submissions), *also_look_at]))
         self._time = clock.now()
-        is_in_place = not submissions or real.worker.is_in_place()
         for item in items:
             if isinstance(item, Submission):
-                if not is_in_place:
+                if findings.moved:
                     item.rejection = Denied("moved", "the workspace's folder was moved or replaced: seal this interval")
                 self._decide(item)
             elif state := journal.intervals.get(item.interval):
@@ -125,6 +127,7 @@ class Commit:
                 str(denial or "")[: 2 * _MAX_ASKED_CHARACTERS],
                 first,
             )
+            self._real.counters.add("requests", outcome)
             return journal.record(time, actor, request, tree or journal.tree)
 
         if submission.rejection:
@@ -183,6 +186,7 @@ class Commit:
         waiting, fresh = len(self._pending.changes), submission.contents
         try:
             plan = self._plan(submission, state)
+            self._take_room(plan.changes, submission)
             if not all(content.kept for content in fresh):
                 raise Denied("quota", "the request was over the interval's quota when it arrived")
             return plan.tree, *self._real.stage(
@@ -194,7 +198,19 @@ class Commit:
             # What the workspace's file system refuses is a denial. What the journal's refuses ends the commit.
             if isinstance(error, Denied | SyncFailed) or not self._journal.is_sound():
                 raise
-            raise Denied("system", f"the file system refused the change: {error.strerror}") from None
+            reason = NO_ROOM if error.errno in (errno.ENOSPC, errno.EDQUOT) else "system"
+            raise Denied(reason, f"the file system refused the change: {error.strerror}") from None
+
+    def _take_room(self, changes: Sequence[Change], submission: Submission) -> None:
+        """What is written, and what it displaces, must both be stored."""
+        room = self._room + (self._real.room.reserve // 2 if submission.promised else 0)
+        written = sum(change.written for change in changes)
+        displaced = [change.before for change in changes if change.before and change.op != "touch"]
+        if written + sum(entry.size for entry in displaced) > room:
+            displaced = [entry for entry in displaced if entry.sha256 and not self._journal.has_content(entry.sha256)]
+        if written + sum(entry.size for entry in displaced) > room:
+            raise self._real.room.denial()
+        self._room -= written
 
     def _withdraw(self, submission: Submission, denied: Record, denial: Denied) -> None:
         """A view said yes, and somebody else's change has since made that impossible. The bytes are kept."""

@@ -1,56 +1,74 @@
 """The broker's state folder: its key, its log, and a folder for each workspace."""
 
 import os
-from hashlib import sha256
+import threading
 from pathlib import Path
 from typing import Literal
 
-import broker
-import isolation
-import journal
-from journal.canonical import digest, encode
+from broker.build import build_digest
+from broker.keeper.counters import Counters
+from broker.keeper.keys import KeyFiles
+from broker.keeper.room import Room
 from journal.errors import Damaged
 from journal.log.heads import Leaf
 from journal.storage import durable
 from journal.storage.archive import FRAMES, commitment_in
 from journal.storage.frames import Kind
 from journal.storage.journal import Journal
-from journal.storage.keyfile import create_key, load_key
-from journal.storage.logstore import LogStore
+from journal.storage.logstore import LogStore, Place
 
 _LEAF_KINDS: dict[Literal["commitment", "seal"], Kind] = {"commitment": Kind.COMMITMENT, "seal": Kind.SEAL}
 
 
 class Home:
-    def __init__(self, path: Path) -> None:
+    """With `shares`, each user and each guarded workspace gets only a share of the disk."""
+
+    def __init__(self, path: Path, credentials: Path | None = None, *, shares: bool = False) -> None:
         self.path = path
         self.uid = os.geteuid()
-        self.build = _build_digest()
-        if not (path / "key.pem").exists() and not (path / "log").exists() and not (path / "workspaces").exists():
-            create_key(path / "key.pem")
-        self.signer = load_key(path / "key.pem")
-        self.log = LogStore(path / "log", self.signer, may_create=not (path / "workspaces").exists())
+        self.build = build_digest()
+        self.counters = Counters()
+        self.max_share_bytes: int | None = None
+        self._shares = shares
+        self._rooms: dict[Path | None, Room] = {}
+        self._key_files = KeyFiles(path, credentials)
+        self._rotating = threading.Lock()
+        is_new = not (path / "workspaces").exists()
+        signers = self._key_files.load(may_create=is_new and not (path / "log").exists())
+        self.log = LogStore(path / "log", signers, may_create=is_new)
+        self._key_files.finish_rotation(self.log)
         # No record names what is still here, so it can go.
         self.spool = path / "spool"
         durable.make_folder(self.spool)
         for unfinished in self.spool.iterdir():
             unfinished.unlink()
 
-    def folder_of(self, workspace: str) -> Path:
-        return self.path / "workspaces" / sha256(workspace.encode()).hexdigest()[:32]
+    def rotate_key(self) -> None:
+        with self._rotating:
+            self._key_files.rotate(self.log)
 
-    def journal_of(self, workspace: str) -> Journal:
+    def folder_of(self, place: Place) -> Path:
+        return self.path / "workspaces" / ("" if place.owner is None else f"uid-{place.owner}") / place.digest.hex()
+
+    def room_for(self, place: Place) -> Room:
+        folder = self.folder_of(place)
+        account = (folder if place.owner is None else folder.parent) if self._shares else None
+        if account not in self._rooms:
+            self._rooms.setdefault(account, Room(self.path, account, lambda: self.max_share_bytes))
+        return self._rooms[account]
+
+    def journal_of(self, place: Place) -> Journal:
         """Opened only if it still holds all that the log has vouched for. A new workspace gets an empty one."""
-        folder, last = self.folder_of(workspace), self.log.last_of_chain(workspace)
+        workspace, folder, last = place.path, self.folder_of(place), self.log.last_of_chain(place)
         if not (folder / FRAMES).exists():
             if last:
                 raise _lost(workspace, f"its journal in {folder} is gone")
-            Journal.create(folder, workspace)
+            Journal.create(folder, workspace, owner=place.owner)
         try:
-            opened = Journal(folder, self.signer)
+            opened = Journal(folder, self.log.keys)
         except Damaged as error:
             raise _lost(workspace, str(error)) from None
-        if last and last.number >= opened.header.first_leaf:
+        if last and last.leaf.type != "handover" and last.number >= opened.header.first_leaf:
             signed = opened.signed(_LEAF_KINDS[last.leaf.type], last.leaf.interval)
             if not signed or signed.digest(last.leaf.type) != last.leaf.digest:
                 opened.close()
@@ -64,7 +82,11 @@ class Home:
         for name, kind in _LEAF_KINDS.items():
             if signed := source.signed(kind, interval):
                 workspace = workspace or commitment_in(signed).authority.workspace
-                self.log.append(Leaf(name, interval, signed.digest(name)), workspace, source.header.workspace)
+                self.log.append(
+                    Leaf(name, interval, signed.digest(name)),
+                    workspace,
+                    Place(source.header.workspace, source.header.owner),
+                )
 
 
 def _lost(workspace: str, problem: str) -> Damaged:
@@ -72,12 +94,3 @@ def _lost(workspace: str, problem: str) -> Damaged:
         f"the history of {workspace} is damaged: {problem}. Restore the state folder from a backup, or run "
         "`observer broker retire` to set the history aside and begin a new chain that records the loss"
     )
-
-
-def _build_digest() -> str:
-    """Of the source of the packages that the broker runs."""
-    sources = []
-    for package in (broker, isolation, journal):
-        top = Path(package.__path__[0])
-        sources += [(str(f.relative_to(top.parent)), sha256(f.read_bytes()).hexdigest()) for f in top.rglob("*.py")]
-    return digest("build", encode(sorted(sources)))

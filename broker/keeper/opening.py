@@ -1,7 +1,7 @@
 """What an interval begins with: its commitment, and the gaps that it has from the start."""
 
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -15,6 +15,7 @@ from journal.errors import WrongCall
 from journal.intervals import MAX_EXAMPLES, Commitment, Confinement, prior_commitment_bytes
 from journal.paths import below, join
 from journal.records import Gap, Peer
+from journal.signatures import Signer
 from journal.storage.journal import Journal
 
 
@@ -30,7 +31,7 @@ class Opening:
     run: tuple[str, ...] = ()
 
 
-def commit_to(opening: Opening, home: Home, journal: Journal, findings: Findings) -> Commitment:
+def commit_to(opening: Opening, home: Home, signer: Signer, journal: Journal, findings: Findings) -> Commitment:
     request, chain, time = opening.request, journal.header.workspace, clock.now()
     prefix = below(chain, request.workspace)
     assert prefix is not None
@@ -63,7 +64,7 @@ def commit_to(opening: Opening, home: Home, journal: Journal, findings: Findings
         confinement=confinement,
         prefix=prefix,
         run=opening.run,
-        prior_signature=home.signer.sign_bytes(prior_commitment_bytes(authority, root, interval, nonce)).hex(),
+        prior_signature=signer.sign_bytes(prior_commitment_bytes(authority, root, interval, nonce)).hex(),
     )
 
 
@@ -71,9 +72,14 @@ def first_gaps(interval: str, journal: Journal, findings: Findings) -> Iterator[
     """To be worked out before the commitment is in the journal."""
     if journal.header.first_leaf and not journal.latest:
         yield Gap("history-lost", detail="the chain before this one was retired", interval=interval)
-    if opaque := tuple(sorted(set(findings.opaque))[:MAX_EXAMPLES]):
-        detail = "unreadable, too deep or another file system: the root does not cover what is inside"
-        yield Gap("unobserved", paths=opaque, detail=detail, interval=interval)
+    yield from unscanned(interval, findings, ())
     for blind in findings.blind:
-        if blind.reason == "unwatched":
+        if blind.reason in ("unwatched", "mount"):
             yield Gap(blind.reason, paths=blind.paths, detail=blind.detail, interval=interval)
+
+
+def unscanned(interval: str, findings: Findings, named: Collection[str]) -> Iterator[Gap]:
+    """What a rescan could not look into, apart from the paths that are `named` so already."""
+    if opaque := tuple(sorted(set(findings.opaque).difference(named))[:MAX_EXAMPLES]):
+        detail = "unreadable, too deep or another file system: the scan did not cover what is inside"
+        yield Gap("unobserved", paths=opaque, detail=detail, interval=interval)

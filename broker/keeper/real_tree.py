@@ -7,7 +7,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from broker.keeper.counters import Counters
 from broker.keeper.pending import Pending
+from broker.keeper.room import Room
 from broker.seam import Aside, Content, Findings, Listing, Step, Worker
 from journal import clock
 from journal.entries import Change, Entry, is_folder, op_between
@@ -15,7 +17,7 @@ from journal.errors import Denied
 from journal.paths import join, split
 from journal.records import OUTSIDE, Baseline, Gap, GapReason
 from journal.storage.archive import Stored
-from journal.storage.contents import Incoming
+from journal.storage.contents import INLINE_BYTES, Incoming
 from journal.storage.deltas import Delta
 from journal.storage.journal import Journal
 from journal.tree.tree import Tree
@@ -24,12 +26,15 @@ _ITEMS_PER_GAP = 1000
 
 
 class RealTree:
-    def __init__(self, journal: Journal, worker: Worker, spool: Path) -> None:
+    def __init__(self, journal: Journal, worker: Worker, spool: Path, room: Room, counters: Counters) -> None:
         self.journal = journal
         self.worker = worker
+        self.room = room
+        self.counters = counters
         self._spool = spool
 
     def gap(self, gap: Gap, tree: Tree | None = None) -> None:
+        self.counters.add("gaps", gap.reason)
         self.journal.record(clock.now(), OUTSIDE, gap, tree or self.journal.tree)
 
     def save(self, path: str) -> str:
@@ -38,7 +43,7 @@ class RealTree:
 
     def _save_and_close(self, fd: int) -> Incoming:
         try:
-            content = Incoming.of(self._spool, fd)
+            content = Incoming.of(self._spool, fd, most=self._most_to_save())
         finally:
             os.close(fd)
         try:
@@ -46,6 +51,13 @@ class RealTree:
         finally:
             content.discard()
         return content
+
+    def _most_to_save(self) -> int:
+        """A small file is never left out for want of room."""
+        return max(INLINE_BYTES, self.room.left() + self.room.reserve // 2 - self.journal.growth)
+
+    def _can_save(self, size: int) -> bool:
+        return size <= self._most_to_save()
 
     def stored(self, path: str, sha256: str, *changes: Delta) -> Stored:
         """The version that is recorded for the real tree's `path`, with `changes` made to it."""
@@ -133,7 +145,7 @@ class RealTree:
         for aside in asides:
             found = self.worker.sight(aside.name)
             # What cannot be stored stays where it is, and the next scan records it.
-            if found is None or found.entry.type in ("folder", "opaque"):
+            if found is None or found.entry.type in ("folder", "opaque") or not self._can_save(found.entry.size):
                 continue
             saved = replace(found.entry, sha256=self.save(aside.name)) if found.entry.sha256 else found.entry
             self.record_conflict(aside.path, saved, record)
@@ -156,14 +168,28 @@ class RealTree:
         if tree.root != self.journal.tree.root:
             self.journal.record(clock.now(), OUTSIDE, Baseline(), tree)
 
+    def differences(self, findings: Findings) -> list[str]:
+        """The paths where a survey and the recorded tree disagree."""
+        compared = ((listing, _compare(self.journal.tree, listing)) for listing in findings.listings)
+        # What the broker itself made unreadable is still what it was.
+        unread = set(findings.opaque)
+        paths = (join(listing.folder, name) for listing, names in compared for name, old, new in names if old != new)
+        return [path for path in paths if path not in unread]
+
     def observe(self, findings: Findings, reason: GapReason = "outside-change") -> None:
         """Record what a scan found while intervals were open."""
         for blind in findings.blind:
-            self.gap(Gap(blind.reason, paths=blind.paths, detail=blind.detail))
+            self.gap(Gap(blind.reason, paths=blind.paths, detail=blind.detail, since=blind.since))
         for path, fd in findings.orphans:
-            mode = os.fstat(fd).st_mode & 0o7777
-            content = self._save_and_close(fd)
-            self.record_conflict(path, Entry("file", mode, content.size, content.sha256))
+            status = os.fstat(fd)
+            if self._can_save(status.st_size):
+                content = self._save_and_close(fd)
+                self.record_conflict(path, Entry("file", status.st_mode & 0o7777, content.size, content.sha256))
+            else:
+                os.close(fd)
+                self.gap(
+                    Gap("no-room", paths=(path,), detail="a replaced file was written to, and is too large to store")
+                )
         gaps = _Gaps(self)
         for listing in findings.listings:
             touched, refreshed = set(listing.touched), set(listing.refreshed)

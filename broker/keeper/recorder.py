@@ -22,8 +22,7 @@ class IntervalRecorder:
 
     def submit(self, items: Sequence[Intent | Opened]) -> list[Denial | None]:
         prepared = [self._prepare(item) for item in items]
-        if error := self._workspace.commit(prepared):
-            raise error
+        self._commit(prepared)
         return [_denial_in(item.answer) if isinstance(item, Submission) else None for item in prepared]
 
     def _prepare(self, item: Intent | Opened) -> Item:
@@ -34,14 +33,23 @@ class IntervalRecorder:
             submission.rejection = Denied(item.denial.reason, item.denial.message)
         try:
             for content in item.contents:
-                submission.contents.append(Incoming.of(self._workspace.spool, content, item.sha256))
+                most = self.room() + self._workspace.room.reserve // 2 if isinstance(content, int) else None
+                submission.contents.append(Incoming.of(self._workspace.spool, content, item.sha256, most))
         except OSError as error:
-            submission.rejection = Denied("system", f"the broker cannot store the content: {error.strerror}")
+            submission.rejection = self._workspace.room.denial_for(error)
         return submission
 
     def look(self, paths: Collection[str]) -> None:
-        if error := self._workspace.commit((), [join(self._prefix, path) for path in paths]):
+        self._commit((), [join(self._prefix, path) for path in paths])
+
+    def _commit(self, items: Sequence[Item], paths: Collection[str] = ()) -> None:
+        error = self._workspace.commit(items, paths)
+        # A denial for want of room passes, and the view can go on afterwards.
+        if error and not isinstance(error, Denied):
             raise error
+
+    def room(self) -> int:
+        return self._workspace.room.left()
 
     def spent(self) -> tuple[int, int]:
         return self._workspace.spent(self._interval)

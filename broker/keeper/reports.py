@@ -107,7 +107,16 @@ def _request_rows(record: Record, request: Request, agent: str, local: Callable[
 
 def _gap_rows(record: Record, gap: Gap, local: Callable[[str], str]) -> list[Row]:
     base = Row(
-        record.seq, record.time, "gap", "", "gap", OUTSIDE, OUTSIDE, reason=gap.reason, detail=gap.detail or None
+        record.seq,
+        record.time,
+        "gap",
+        "",
+        "gap",
+        OUTSIDE,
+        OUTSIDE,
+        reason=gap.reason,
+        detail=gap.detail or None,
+        since=gap.since,
     )
     changed = [_change_row(replace(base, outcome=OUTSIDE), change, local) for change in gap.changes]
     named = [replace(base, path=local(path), replaced=gap.saved.sha256 if gap.saved else None) for path in gap.paths]

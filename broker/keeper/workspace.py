@@ -6,20 +6,25 @@ Calls block, and take turns.
 import secrets
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import NamedTuple
 
 import structlog
 
 from broker.keeper import recovery
 from broker.keeper.commit import Commit, Item, Submission
 from broker.keeper.home import Home
-from broker.keeper.opening import Opening, commit_to, first_gaps
+from broker.keeper.lapses import Lapses
+from broker.keeper.opening import Opening, commit_to, first_gaps, unscanned
 from broker.keeper.real_tree import RealTree
 from broker.keeper.reports import summarize
+from broker.keeper.room import Room
 from broker.protocol.replies import Summary
-from broker.seam import Findings, Worker
+from broker.seam import Findings, Worker, WorkerLost
 from journal import clock
 from journal.errors import Busy, Damaged, ObserverError, OutcomeUnknown, Refused
 from journal.intervals import Commitment, Seal
+from journal.log.heads import Leaf
 from journal.paths import join
 from journal.records import Gap
 from journal.rules import check_policy
@@ -28,6 +33,7 @@ from journal.storage.archive import Stored
 from journal.storage.contents import INLINE_BYTES
 from journal.storage.frames import Kind
 from journal.storage.journal import Journal
+from journal.storage.logstore import Place
 
 # Bounds what a recovery replays, and how much of the real tree is not yet synced.
 SNAPSHOT_EVERY = 4096
@@ -35,48 +41,69 @@ SNAPSHOT_EVERY = 4096
 log = structlog.get_logger()
 
 
+class Survey(NamedTuple):
+    """One moment of a workspace: how far its journal goes, what the log holds of it, and where its tree differs."""
+
+    end: int
+    leaves: list[Leaf]
+    differences: list[str]
+    is_open: bool
+
+
 class Workspace:
-    def __init__(self, path: str, home: Home, worker: Worker) -> None:
-        self.path = path
-        self.folder = home.folder_of(path)
+    def __init__(self, path: str, home: Home, worker: Worker, owner: int | None = None) -> None:
+        self.path, self.place = path, Place(path, owner)
+        self.home = home
+        self.folder = home.folder_of(self.place)
         self.worker = worker
         self.spool = home.spool
-        self._home = home
+        self.lapses = Lapses(self.folder)
         self._real: RealTree | None = None
         self._mark: recovery.AppliedMark | None = None
         # Whether the worker's cache describes the recorded tree, so that a scan need report only differences.
         self._in_step = False
-        self._sync_failure = ""
         self._live_runs: set[str] = set()
         # Replaced whole, so that other threads can read it.
         self.open_intervals: dict[str, Commitment] = {}
 
-    @contextmanager
-    def _loaded(self) -> Iterator[RealTree]:
-        with self.worker.turn(), self._checked() as real:
-            yield real
+    @cached_property
+    def room(self) -> Room:
+        return self.home.room_for(self.place)
 
     @contextmanager
-    def _checked(self) -> Iterator[RealTree]:
+    def _loaded(self) -> Iterator[RealTree]:
         """After any unforeseen failure, memory may be ahead of the disk: the next call starts again from the disk."""
-        if self._sync_failure:
-            raise Damaged(f"{self._sync_failure}. Check the disk, then run `observer broker stop`")
-        try:
-            if self._real and not self._real.journal.is_untouched():
+        with self.worker.turn():
+            self._check_disk()
+            try:
+                if self.worker.was_replaced() and self._real:
+                    self.lapses.note_failure(WorkerLost("the broker's worker ended"))
+                    self._unload()
+                if self._real and not self._real.journal.is_untouched():
+                    self._unload()
+                yield self._real or self._load()
+            except Exception as error:
+                if isinstance(error, ObserverError) and not isinstance(error, Damaged):
+                    raise
                 self._unload()
-            yield self._real or self._load()
-        except Exception as error:
-            if isinstance(error, ObserverError) and not isinstance(error, Damaged):
-                raise
-            self._unload()
-            if isinstance(error, Damaged):
-                raise
-            log.exception("workspace_failed", workspace=self.path)
-            if isinstance(error, durable.SyncFailed):
-                self._sync_failure = (
-                    f"a sync for {self.path} failed ({error.strerror}), so nothing more is acknowledged"
-                )
-            raise OutcomeUnknown(f"the broker could not finish its work on {self.path}: {error}") from error
+                if isinstance(error, ObserverError):
+                    raise
+                log.error("workspace_failed", workspace=self.path, exc_info=not self.lapses.problem)
+                self.lapses.note_failure(error)
+                cause = getattr(error, "strerror", None) or error
+                raise OutcomeUnknown(f"the broker could not finish its work on {self.path}: {cause}") from error
+            finally:
+                self._count_growth()
+
+    def _check_disk(self) -> None:
+        if failure := self.lapses.sync_failure:
+            raise Damaged(f"{failure}, so {self.path} takes no more changes. Check the disk, then restart the broker")
+
+    def _count_growth(self) -> None:
+        if self._real and (growth := self._real.journal.growth):
+            self._real.journal.growth = 0
+            self.room.take(growth)
+            self.home.counters.add("stored", "bytes", growth)
 
     def _unload(self) -> None:
         self.worker.abandon()
@@ -88,8 +115,8 @@ class Workspace:
         self._real = self._mark = None
 
     def _load(self) -> RealTree:
-        journal = self._home.journal_of(self.path)
-        real = self._real = RealTree(journal, self.worker, self._home.spool)
+        journal = self.home.journal_of(self.place)
+        real = self._real = RealTree(journal, self.worker, self.spool, self.room, self.home.counters)
         cut = journal.resume()
         self._mark = recovery.AppliedMark(self.folder / "applied")
         self._load_cache(journal)
@@ -106,6 +133,7 @@ class Workspace:
             self._recover(real, crashed=bool(was_cut or journal.tail or not journal.was_stopped))
         elif was_cut:
             self._snapshot(real)
+        self.lapses.end_downtime()
         return real
 
     def _load_cache(self, journal: Journal) -> None:
@@ -124,8 +152,8 @@ class Workspace:
         journal = real.journal
         assert self._mark
         log.warning("recovering", workspace=self.path, crashed=crashed, intervals=list(journal.intervals))
-        detail = "the broker ended without finishing" if crashed else "the broker was stopped and did not watch"
-        real.gap(Gap("crash" if crashed else "stopped", detail=detail))
+        since = journal.tail[-1][1].time if journal.tail else journal.snapshot_time
+        real.gap(self.lapses.downtime(since, crashed=crashed))
         try:
             self.worker.attach()
         except OSError as error:
@@ -161,7 +189,11 @@ class Workspace:
 
     def _publish(self, journal: Journal, interval: str) -> None:
         self.open_intervals = {interval: state.commitment for interval, state in journal.intervals.items()}
-        self._home.publish(journal, interval)
+        if journal.intervals:
+            self.lapses.pulse.start()
+        else:
+            self.lapses.pulse.stop()
+        self.home.publish(journal, interval)
 
     def load(self) -> None:
         with self._loaded():
@@ -169,6 +201,8 @@ class Workspace:
 
     def open(self, opening: Opening) -> Summary:
         check_policy(opening.request.policy)
+        if self.room.left() < 0:
+            raise Refused(str(self.room.denial()))
         with self._loaded() as real:
             journal = real.journal
             if not journal.intervals:
@@ -180,12 +214,14 @@ class Workspace:
                 still_open = ", ".join(journal.intervals)
                 raise Busy(f"{self.path} was moved or replaced under the open interval {still_open}: seal that first")
             was_cold, findings = not self._in_step, self._rescan()
+            signer = self.home.log.keys.signer
             if journal.intervals:
+                self._record_lapses(real)
                 real.observe(findings)
             else:
                 real.adopt(findings)
             try:
-                commitment = commit_to(opening, self._home, journal, findings)
+                commitment = commit_to(opening, self.home, signer, journal, findings)
             except ObserverError:
                 self._snapshot(real)
                 self._detach_if_idle(journal)
@@ -193,7 +229,7 @@ class Workspace:
             interval = commitment.interval
             gaps = list(first_gaps(interval, journal, findings))
             self.worker.sync()
-            journal.commit_opening(commitment)
+            journal.commit_opening(commitment, signer)
             if commitment.confinement:
                 self._live_runs.add(interval)
             self._publish(journal, interval)
@@ -211,7 +247,12 @@ class Workspace:
             with self._loaded() as real:
                 if not real.journal.intervals:
                     raise Refused("the interval is sealed")
-                commit = Commit(real)
+                # Half of the reserve is left for the seals.
+                if (room := self.room.left()) < -self.room.reserve // 2:
+                    self.lapses.note_unrecorded(len(items))
+                    raise self.room.denial()
+                self._record_lapses(real)
+                commit = Commit(real, room)
                 commit.run(items, also_look_at)
                 if commit.left_unapplied or real.journal.tail_length >= SNAPSHOT_EVERY:
                     self._snapshot(real)
@@ -226,6 +267,10 @@ class Workspace:
                 for content in submission.contents:
                     content.discard()
         return None
+
+    def _record_lapses(self, real: RealTree) -> None:
+        for gap in self.lapses.take():
+            real.gap(gap)
 
     def spent(self, interval: str) -> tuple[int, int]:
         with self._loaded() as real:
@@ -254,11 +299,17 @@ class Workspace:
 
     def seal(self, interval: str, lost: str = "") -> Summary:
         """`lost` says why a run did not reach its end. Sealing twice changes nothing."""
+        # Should this fail, the recovery that follows seals a run.
+        self._live_runs.discard(interval)
         with self._loaded() as real:
-            if interval in real.journal.intervals:
+            if state := real.journal.intervals.get(interval):
                 if lost:
                     real.gap(Gap("run-lost", detail=lost, interval=interval))
-                real.observe(self._rescan())
+                real.observe(findings := self._rescan())
+                self._record_lapses(real)
+                named = [path for gap in state.tally.gaps if gap.reason == "unobserved" for path in gap.paths]
+                for gap in unscanned(interval, findings, named):
+                    real.gap(gap)
                 self._seal(real, interval)
             return summarize(real.journal, interval)
 
@@ -278,8 +329,8 @@ class Workspace:
                 does_not_assert=state.commitment.limits_of_claim,
             )
         )
-        self._live_runs.discard(interval)
         self._publish(journal, interval)
+        self.home.counters.add("sealed", state.tally.status)
         self._detach_if_idle(journal)
 
     def _detach_if_idle(self, journal: Journal) -> None:
@@ -294,6 +345,25 @@ class Workspace:
             held = (interval for interval in intervals if journal.signed(Kind.COMMITMENT, interval))
             return [summarize(journal, interval) for interval in held], journal.end
 
+    def survey(self) -> Survey:
+        with self._loaded() as real:
+            journal = real.journal
+            if journal.intervals:
+                real.observe(self._rescan())
+            try:
+                differences = real.differences(self.worker.survey())
+            except OSError:
+                differences = ["."]
+            if journal.intervals:
+                # What a person has changed during the survey is a gap, and no fault.
+                before = journal.tree
+                real.observe(self._rescan())
+                journal.commit()
+                differences = [path for path in differences if before.entry(path) == journal.tree.entry(path)]
+            leaves = self.home.log.leaves_of(self.place, journal.header.first_leaf)
+            journal.flush_index()
+            return Survey(journal.end, leaves, differences, bool(journal.intervals))
+
     def content(self, sha256: str) -> Stored:
         with self._loaded() as real:
             content = real.journal.content(sha256)
@@ -306,13 +376,14 @@ class Workspace:
         with suppress(Damaged):
             self.load()
             raise Refused(f"the history of {self.path} is intact, so there is nothing to retire")
-        if self._sync_failure:
-            raise Damaged(self._sync_failure)
+        self._check_disk()
         if self.folder.exists():
             durable.rename(self.folder, self.folder.with_name(f"{self.folder.name}.retired-{secrets.token_hex(4)}"))
-        self.worker.detach()
+        with self.worker.turn():
+            self.worker.detach()
+        self.lapses.pulse.stop()
         self.open_intervals = {}
-        Journal.create(self.folder, self.path, first_leaf=self._home.log.size)
+        Journal.create(self.folder, self.path, self.home.log.size, self.place.owner)
 
     def close(self) -> None:
         """Leave open intervals so that the next broker can tell this from a crash."""
@@ -321,8 +392,10 @@ class Workspace:
                 with self._loaded() as real:
                     if real.journal.intervals:
                         real.observe(self._rescan())
+                        self._record_lapses(real)
                         self._snapshot(real, stopped=True)
                     self._save_cache(real.journal)
         finally:
             self._unload()
+            self.lapses.pulse.stop()
             self.worker.close()

@@ -97,6 +97,8 @@ class Row(Struct, frozen=True, omit_defaults=True):
     was_mode: str | None = None
     # Set for a run's other workspaces.
     workspace: str | None = None
+    # Of a gap that is a span of time: its start.
+    since: str | None = None
 
 
 class BrokerStatus(Struct, frozen=True):
@@ -109,6 +111,18 @@ class BrokerStatus(Struct, frozen=True):
     log_size: int
     open_intervals: int
     connections: int
+
+
+class Checked(Struct):
+    """What `fsck` found in one workspace. `differences` are the paths that are not as the last record says."""
+
+    workspace: str
+    owner: int | None = None
+    intervals: int = 0
+    records: int = 0
+    contents: int = 0
+    problems: list[str] = []
+    differences: list[str] = []
 
 
 class Progress(Struct):

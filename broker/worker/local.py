@@ -4,6 +4,8 @@ import os
 import threading
 import time
 from collections.abc import Callable, Collection, Sequence
+from contextlib import closing
+from copy import copy
 from itertools import count
 
 from broker.protocol.replies import Progress
@@ -13,6 +15,7 @@ from broker.worker.apply import Transaction
 from broker.worker.cache import Folder, Seen
 from broker.worker.disposal import Disposal
 from broker.worker.folders import VANISHED, OpenFolders, by_descriptor, entered, open_file, read_entry
+from broker.worker.mounts import Mounts
 from broker.worker.scan import Scan
 from broker.worker.watch import Watch
 from journal.paths import below, spell, split, unspell
@@ -34,6 +37,7 @@ class LocalWorker:
         self._fd = -1
         self._folders = OpenFolders(self._fd)
         self._watch = Watch()
+        self._mounts: Mounts | None = None
         self._disposal = Disposal()
         self._staged: dict[int, Transaction] = {}
         self._tickets = count()
@@ -42,12 +46,17 @@ class LocalWorker:
         self._unsynced = False
         self._cache_changed = False
         self._turn = threading.RLock()
-        # All that was hashed so far.
-        self.progress = Progress()
+        self._progress = Progress()
         self.listeners: list[Listener] = []
 
     def turn(self) -> threading.RLock:
         return self._turn
+
+    def was_replaced(self) -> bool:
+        return False
+
+    def hashed(self) -> Progress:
+        return copy(self._progress)
 
     def prompt_descriptor(self) -> int:
         return self._watch.fd
@@ -60,6 +69,7 @@ class LocalWorker:
                 self._fd = os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=fd)
         finally:
             os.close(root)
+        self._mounts = Mounts(spell(self._path))
         self._folders = OpenFolders(self._fd)
 
     def detach(self) -> None:
@@ -69,7 +79,9 @@ class LocalWorker:
         self._disposal.orphans.clear()
         if self._fd >= 0:
             os.close(self._fd)
-        self._fd = -1
+        if self._mounts:
+            self._mounts.close()
+        self._fd, self._mounts = -1, None
 
     def close(self) -> None:
         self.detach()
@@ -77,7 +89,7 @@ class LocalWorker:
         self._disposal.closer.stop()
 
     def _scan(self) -> Scan:
-        return Scan(self._top, self._fd, self._watch, self._disposal.relinked, self.progress)
+        return Scan(self._top, self._fd, self._watch, self._disposal.relinked, self._progress)
 
     def rescan(self, *, complete: bool) -> Findings:
         return self._rescan(self._watch.take_prompts(), complete=complete)
@@ -90,7 +102,9 @@ class LocalWorker:
         self._disposal.relinked.clear()
         findings = self._conclude(scan)
         findings.orphans = self._disposal.orphans.changed()
-        if not self.is_in_place():
+        findings.blind += self._mounts.blindness(standing=True) if self._mounts else []
+        findings.moved = not self.is_in_place()
+        if findings.moved:
             detail = "the workspace's folder was moved, removed or replaced"
             findings.blind.append(Blindness("unobserved", detail, (".",)))
         return findings
@@ -105,7 +119,18 @@ class LocalWorker:
         self._watch.collect()
         return not self._watch.has_prompts and not self._postponed
 
+    def survey(self) -> Findings:
+        with closing(LocalWorker(spell(self._path))) as fresh:
+            fresh.attach()
+            return fresh.rescan(complete=True)
+
     def look(self, paths: Collection[str]) -> Findings:
+        findings = self._look(paths)
+        findings.blind += self._mounts.blindness(standing=False) if self._mounts else []
+        findings.moved = not self.is_in_place()
+        return findings
+
+    def _look(self, paths: Collection[str]) -> Findings:
         self._folders.forget()
         prompted = self._watch.take_prompts()
         if self._watch.has_overflowed:
@@ -134,10 +159,6 @@ class LocalWorker:
                 self._postponed.pop(path, None)
                 due.append(path)
         return due
-
-    @property
-    def has_postponed(self) -> bool:
-        return bool(self._postponed)
 
     def _is_as_cached(self, path: str) -> bool:
         """One call settles the usual case. It may pass through a link, but it reads and changes nothing."""

@@ -8,6 +8,7 @@ import errno
 import os
 import select
 import struct
+import time
 from collections.abc import Iterator
 from ctypes import get_errno
 
@@ -17,6 +18,7 @@ from watchdog.observers.inotify_c import WatchDescriptor, inotify_add_watch, ino
 from broker.seam import Blindness
 from broker.worker.cache import Folder
 from broker.worker.folders import by_descriptor
+from journal import clock
 from journal.paths import join, spell
 
 _MASK = In.IN_MODIFY | In.IN_ATTRIB | In.IN_MOVE | In.IN_CREATE | In.IN_DELETE | In.IN_ONLYDIR | In.IN_EXCL_UNLINK
@@ -48,6 +50,7 @@ class Watch:
         self.own: set[tuple[int, bytes]] = set()
         self.written: set[tuple[int, bytes]] = set()
         self._steps = 0
+        self._read_ns = time.time_ns()
 
     def close(self) -> None:
         os.close(self.fd)
@@ -97,12 +100,14 @@ class Watch:
     def collect(self) -> None:
         """Read what is queued."""
         own, written, self._steps = self.own, self.written, 0
+        read_before, self._read_ns = self._read_ns, time.time_ns()
         # A read that finds nothing raises, which costs several times as much.
         if not self._poll.poll(0):
             return
         for watch, mask, name in self._events():
             if mask & In.IN_Q_OVERFLOW:
-                self._blind["events-lost"] = Blindness("events-lost", "the kernel's queue of file events overflowed")
+                detail = "the kernel's queue of file events overflowed"
+                self._blind.setdefault("events-lost", Blindness("events-lost", detail, since=clock.at(read_before)))
             elif mask & In.IN_IGNORED:
                 self._folders.pop(watch, None)
             elif name and name not in self.staged:

@@ -4,11 +4,12 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from journal.canonical import Count, Digest, Document, Identifier
+from journal.canonical import Count, Digest, Document, Identifier, Signature
 from journal.log import merkle
 
 RECENT_LEAVES = 128
 MAX_CONSISTENCY_PROOFS = 16
+MAX_HANDOVERS = 1000
 
 Hashes = Annotated[tuple[Digest, ...], Meta(max_length=RECENT_LEAVES)]
 
@@ -16,7 +17,8 @@ Hashes = Annotated[tuple[Digest, ...], Meta(max_length=RECENT_LEAVES)]
 class Leaf(Document, frozen=True):
     """Its canonical bytes are a leaf of the log. They give away nothing about the workspace."""
 
-    type: Literal["commitment", "seal"]
+    type: Literal["commitment", "seal", "handover"]
+    # For a handover, the new key's id.
     interval: Identifier
     digest: Digest
 
@@ -54,6 +56,24 @@ class Head(Document, frozen=True):
         )
 
 
+class Succession(Document, frozen=True):
+    """From the leaf at `index` on, the public key `new` signs the log in place of `old`."""
+
+    origin: str
+    index: Count
+    old: Digest
+    new: Digest
+
+
+class Handover(Document, frozen=True):
+    body: Succession
+    old_signature: Signature
+    new_signature: Signature
+
+
+Handovers = Annotated[tuple[Handover, ...], Meta(max_length=MAX_HANDOVERS)]
+
+
 class Trust(Document, frozen=True):
     """What a consumer pins: the log's name, its public keys in hex, and a head."""
 
@@ -61,6 +81,7 @@ class Trust(Document, frozen=True):
     origin: str
     keys: Annotated[tuple[Digest, ...], Meta(min_length=1)]
     head: Head
+    handovers: Handovers = ()
 
     def __post_init__(self) -> None:
         if not self.head.is_coherent:
@@ -86,6 +107,7 @@ class LogProof(Document, frozen=True):
     commitment: Inclusion
     seal: Inclusion
     since: Annotated[tuple[Consistency, ...], Meta(max_length=MAX_CONSISTENCY_PROOFS)] = ()
+    handovers: Handovers = ()
 
     def agrees_with(self, pinned: Head) -> bool | None:
         """Whether this verified proof and `pinned` show one log. None if they lie too far apart to tell."""

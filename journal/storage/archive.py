@@ -18,7 +18,7 @@ from journal.signatures import Signed
 from journal.storage.contents import INLINE_BYTES
 from journal.storage.deltas import Delta
 from journal.storage.durable import write_all
-from journal.storage.frames import FrameReader, Kind
+from journal.storage.frames import START, FrameReader, Kind
 from journal.storage.index import Index
 from journal.tree.nodes import Node, StoredNode, restore
 
@@ -72,6 +72,9 @@ class Archive:
         assert start is not None
         end = self._index.get(key(Kind.SEAL, interval.encode())) or end
         return (payload for _, kind, payload in self._frames.between(start, end) if kind == Kind.RECORD)
+
+    def frames(self, end: int) -> Iterator[tuple[int, bytes]]:
+        return ((kind, payload) for _, kind, payload in self._frames.between(START, end))
 
     def node(self, digest: bytes) -> Node:
         position = self._index.get(key(Kind.NODE, digest))

@@ -1,5 +1,6 @@
 """Bytes on their way into the content store. Small ones wait in memory, and large ones in a file."""
 
+import errno
 import hashlib
 import os
 from pathlib import Path
@@ -27,8 +28,10 @@ class Incoming:
         self.delta: Delta | None = None
 
     @classmethod
-    def of(cls, spool: Path, source: bytes | int | Delta, sha256: str | None = None) -> "Incoming":
-        """Finished, from bytes, from all that a descriptor holds, or from a delta."""
+    def of(
+        cls, spool: Path, source: bytes | int | Delta, sha256: str | None = None, most: int | None = None
+    ) -> "Incoming":
+        """Finished, from bytes, from all that a descriptor holds, or from a delta. A descriptor may hold `most`."""
         content = cls(spool)
         if isinstance(source, Delta):
             content.delta, content.size, content.sha256 = source, source.size, source.sha256
@@ -40,8 +43,10 @@ class Incoming:
             if isinstance(source, bytes):
                 content.add(source)
             else:
-                wanted = min(max(os.fstat(source).st_size, 4096), _READ_BYTES)
-                while chunk := os.pread(source, wanted, content.size):
+                size = os.fstat(source).st_size
+                while chunk := os.pread(source, min(max(size, 4096), _READ_BYTES), content.size):
+                    if most is not None and max(size, content.size) > most:
+                        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
                     content.add(chunk)
             content.finish()
         except BaseException:

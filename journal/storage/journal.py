@@ -11,12 +11,13 @@ from pathlib import Path
 import msgspec
 from msgspec import msgpack
 
+from journal import clock
 from journal.canonical import digest, encode
 from journal.chain import Chain, ChainHead
 from journal.errors import BadEvidence, Damaged
 from journal.intervals import Commitment, Seal, Tally
 from journal.records import Event, Gap, Record, Request
-from journal.signatures import Signed, Signer, open_signed
+from journal.signatures import Keyring, Signed, Signer, open_signed
 from journal.storage import durable
 from journal.storage.archive import (
     CONTENTS,
@@ -43,6 +44,8 @@ class Header(msgspec.Struct):
     chain: str
     # The log's leaves before this one are of an earlier chain, whose history was lost.
     first_leaf: int
+    # The uid whose own history this is, in a broker that serves several.
+    owner: int | None = None
 
 
 class OpenInterval(msgspec.Struct):
@@ -61,6 +64,7 @@ class Snapshot(msgspec.Struct):
     latest: str = ""
     # The broker stopped in good order after this.
     stopped: bool = False
+    time: str = ""
 
 
 def _request_key(interval: str, actor: str = "", request_id: str = "") -> bytes:
@@ -72,9 +76,11 @@ class Journal(Archive):
 
     _frames: FrameWriter
 
-    def __init__(self, folder: Path, signer: Signer) -> None:
+    def __init__(self, folder: Path, keys: Keyring) -> None:
         super().__init__(folder, FrameWriter(folder / FRAMES), Index.for_writing(folder / INDEX))
-        self._signer = signer
+        self._keys = keys
+        # The bytes that were stored since this was last set to 0.
+        self.growth = 0
         # The records after the last snapshot, with their positions, as they were found at opening.
         self.tail: list[tuple[int, Record]] = []
         # The records or changes since the last snapshot: what a recovery would have to go through.
@@ -87,10 +93,10 @@ class Journal(Archive):
             raise
 
     @staticmethod
-    def create(folder: Path, workspace: str, first_leaf: int = 0) -> None:
+    def create(folder: Path, workspace: str, first_leaf: int = 0, owner: int | None = None) -> None:
         durable.make_folder(folder / CONTENTS)
         Index.remove(folder / INDEX)
-        FrameWriter.create(folder / FRAMES, msgpack.encode(Header(workspace, secrets.token_hex(16), first_leaf)))
+        FrameWriter.create(folder / FRAMES, msgpack.encode(Header(workspace, secrets.token_hex(16), first_leaf, owner)))
 
     def _load(self) -> None:
         start = self._index.get(key(Kind.SNAPSHOT)) or START
@@ -113,7 +119,7 @@ class Journal(Archive):
         if position != START:
             state = msgpack.decode(self._frames.read(position), type=Snapshot)
         self.chain, self.intervals, self.latest = state.chain, state.intervals, state.latest
-        self.was_stopped = state.stopped
+        self.was_stopped, self.snapshot_time = state.stopped, state.time
         self.tree = Tree.at(state.root, Source(self.node))
         try:
             self._redo_records(position)
@@ -132,7 +138,7 @@ class Journal(Archive):
                 self.tail.append((position, record))
 
     def _check_head(self, signed: Signed) -> None:
-        body = open_signed("commit", signed, {self._signer.id: self._signer.public})
+        body = open_signed("commit", signed, self._keys.known)
         if msgspec.json.decode(body, type=ChainHead) != self.chain.head:
             raise BadEvidence("its last commit does not sign its last record")
 
@@ -141,6 +147,10 @@ class Journal(Archive):
         cut = self._frames.resume(self._end)
         self._index.flush()
         return cut
+
+    def flush_index(self) -> None:
+        """Let readers see all that is committed. Nothing may be waiting for its commit."""
+        self._index.flush()
 
     def close(self) -> None:
         self._frames.abandon()
@@ -204,6 +214,7 @@ class Journal(Archive):
         if content.path:
             durable.rename(content.path, self.folder / CONTENTS / content.sha256)
             content.path = None
+            self.growth += content.size
         elif content.size == len(content.data) or content.delta:
             name = bytes.fromhex(content.sha256)
             if content.delta and not self.has_content(content.sha256):
@@ -223,27 +234,29 @@ class Journal(Archive):
     def commit(self, *, more_to_come: bool = True) -> None:
         """Sign the chain's head and make all that was added durable."""
         if self._frames.end != self._frames.committed:
-            self._frames.commit(encode(self._signer.sign("commit", self.chain.head)), more_to_come=more_to_come)
+            self.growth += self._frames.end - self._frames.committed
+            self._frames.commit(encode(self._keys.signer.sign("commit", self.chain.head)), more_to_come=more_to_come)
 
     def commit_snapshot(self, *, stopped: bool = False) -> None:
         for node in self.tree.nodes(lambda digest: self._index.get(key(Kind.NODE, digest)) is not None):
             self._add(Kind.NODE, node.digest + msgpack.encode(store(node)))
-        snapshot = Snapshot(self.chain, self.tree.root, self.intervals, self.latest, stopped)
+        snapshot = Snapshot(self.chain, self.tree.root, self.intervals, self.latest, stopped, clock.now())
         self._add(Kind.SNAPSHOT, msgpack.encode(snapshot))
         self.commit(more_to_come=False)
         self._index.flush()
         self.tail_length = 0
         self.tail = []
 
-    def commit_opening(self, commitment: Commitment) -> None:
-        signed = self._signer.sign("commitment", commitment)
+    def commit_opening(self, commitment: Commitment, signer: Signer) -> None:
+        """`signer` made its prior signature, and may have been handed over since."""
+        signed = signer.sign("commitment", commitment)
         self._add(Kind.COMMITMENT, encode(signed))
         self.intervals[commitment.interval] = OpenInterval(commitment, signed.digest("commitment"), Tally())
         self.latest = commitment.interval
         self.commit_snapshot()
 
     def commit_seal(self, seal: Seal) -> None:
-        self._add(Kind.SEAL, encode(self._signer.sign("seal", seal)))
+        self._add(Kind.SEAL, encode(self._keys.signer.sign("seal", seal)))
         commitment = self.intervals.pop(seal.interval).commitment
         if commitment.confinement:
             # A run never acts again, and the snapshot must not grow with history.

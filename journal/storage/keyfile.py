@@ -17,7 +17,7 @@ def create_key(path: Path) -> None:
     durable.replace_file(path, pem)
 
 
-def load_key(path: Path) -> Signer:
+def load_key(path: Path, *, check_mode: bool = True) -> Signer:
     try:
         key = serialization.load_pem_private_key(path.read_bytes(), password=None)
     except FileNotFoundError:
@@ -26,7 +26,7 @@ def load_key(path: Path) -> Signer:
         key = None
     if not isinstance(key, Ed25519PrivateKey):
         raise Damaged(f"{path} is not an unencrypted Ed25519 key in PEM form: restore it from a backup")
-    if path.stat().st_mode & 0o077:
+    if check_mode and path.stat().st_mode & 0o077:
         raise Damaged(f"other users can read the key {path}: if none has, run chmod 600 on it")
     return Signer(key.private_bytes_raw())
 

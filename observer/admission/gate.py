@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from journal import clock
 from journal.errors import BadEvidence, Refused, Undecidable, WrongCall
+from journal.log.handover import TrustedKeys
 from journal.log.heads import Trust
-from journal.verify import Verified, verify
+from journal.verify import Verified, check_checkpoint, verify
 from observer.admission.constraints import Constraints, violations
 from observer.admission.documents import AdmissionPolicy, Declaration, DeclaredHead
 from observer.admission.store import Admission, Store
@@ -57,13 +58,21 @@ def objections(verified: Verified, policy: AdmissionPolicy, declared: Constraint
                 yield f"scope: expected no change in {other.commitment.authority.workspace}, which no `share` names"
 
 
+def _pin_the_same_keys(one: Trust, other: Trust) -> bool:
+    try:
+        keys = [TrustedKeys(first, second.handovers).by_id for first, second in ((one, other), (other, one))]
+    except BadEvidence:
+        return False
+    return one.origin == other.origin and keys[0] == keys[1]
+
+
 def admit(
     lines: Iterable[bytes], store: Store, policy: AdmissionPolicy | None = None, expected: Trust | None = None
 ) -> Verified:
     """Returns once the admission is durable. `expected` holds the keys that the store must have."""
     with store.transaction() as transaction:
         pins = transaction.trust()
-    if expected and (expected.origin, set(expected.keys)) != (pins.origin, set(pins.keys)):
+    if expected and not _pin_the_same_keys(expected, pins):
         raise WrongCall(f"the store pins the keys of {pins.origin}, and the trust file those of {expected.origin}")
     # Verifying can take long, so it does not hold the store.
     verified = verify(lines, pins)
@@ -94,6 +103,8 @@ def admit(
         trust = transaction.trust()
         if (trust.origin, trust.keys) != (pins.origin, pins.keys):
             raise WrongCall("the store was replaced by one with other keys while the bundle was being verified")
+        # Another job may have learnt of a handover meanwhile.
+        check_checkpoint(proof, trust)
         agrees = proof.agrees_with(trust.head)
         if agrees is None:
             raise Undecidable(
@@ -104,5 +115,7 @@ def admit(
             raise BadEvidence("the log has forked: the bundle's head contradicts one that this store has accepted")
         transaction.add_admission(admission)
         if proof.head.size > trust.head.size:
-            transaction.set_trust(replace(trust, head=proof.head))
+            transaction.set_trust(
+                replace(trust, head=proof.head, handovers=TrustedKeys(trust, proof.handovers).handovers)
+            )
     return verified

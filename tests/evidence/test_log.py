@@ -9,7 +9,7 @@ from journal.log import merkle
 from journal.log.checkpoint import open_checkpoint, sign_checkpoint
 from journal.log.heads import RECENT_LEAVES, Leaf
 from journal.signatures import Signer
-from journal.storage.logstore import LogStore
+from journal.storage.logstore import LogStore, Place
 
 SIGNER = Signer(bytes(32))
 
@@ -71,11 +71,11 @@ def test_a_checkpoint_needs_a_trusted_signature_and_ignores_others():
 
 def grown(folder, intervals, salt="0"):
     """A log, and its head at every even size."""
-    log = LogStore(folder, SIGNER, may_create=True)
+    log = LogStore(folder, [SIGNER], may_create=True)
     heads = [log.trust().head]
     for number in range(intervals):
         for kind in ("commitment", "seal"):
-            log.append(Leaf(kind, f"{number:032x}", salt * 64), "/w", "/w")
+            log.append(Leaf(kind, f"{number:032x}", salt * 64), "/w", Place("/w"))
         heads.append(log.trust().head)
     return log, heads
 
@@ -94,7 +94,7 @@ def test_the_log_opens_the_same_without_its_index(tmp_path):
     log, heads = grown(tmp_path, 5)
     log.close()
     (tmp_path / "index.sqlite").write_bytes(b"rubbish" * 1000)
-    assert LogStore(tmp_path, SIGNER, may_create=False).trust().head == heads[-1]
+    assert LogStore(tmp_path, [SIGNER], may_create=False).trust().head == heads[-1]
 
 
 @pytest.mark.parametrize("damage", ["cut", "no checkpoint", "other key"])
@@ -106,4 +106,4 @@ def test_a_log_that_could_fork_does_not_open(tmp_path, damage):
     elif damage == "no checkpoint":
         (tmp_path / "checkpoint").unlink()
     with pytest.raises(Damaged):
-        LogStore(tmp_path, Signer(b"x" * 32) if damage == "other key" else SIGNER, may_create=False)
+        LogStore(tmp_path, [Signer(b"x" * 32) if damage == "other key" else SIGNER], may_create=False)

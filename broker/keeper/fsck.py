@@ -1,0 +1,47 @@
+"""Checking journal, log, store and tree against each other."""
+
+from contextlib import closing
+
+from broker.keeper.home import Home
+from broker.keeper.workspace import Workspace
+from broker.protocol.replies import Checked
+from broker.seam import ASIDE_PREFIX
+from journal.errors import ObserverError
+from journal.storage.archive import Archive
+from journal.storage.audit import Audit
+
+_MAX_LISTED = 1000
+
+
+def check_log(home: Home) -> list[str]:
+    try:
+        home.log.audit()
+    except ObserverError as error:
+        return [f"log: {error}"]
+    return []
+
+
+def check_workspace(workspace: Workspace, *, guarded: bool = False) -> Checked:
+    """Only the look at the tree holds up the workspace's writers."""
+    checked = Checked(workspace.path, workspace.place.owner)
+    try:
+        survey = workspace.survey()
+        with closing(Archive.for_reading(workspace.folder)) as archive:
+            audit = Audit(archive, workspace.home.log.keys.known)
+            checked.problems += audit.problems(survey.end)
+    except (ObserverError, OSError) as error:
+        checked.problems.append(f"journal: {error}")
+        return checked
+    checked.records, checked.contents = audit.records, audit.contents
+    checked.intervals = sum(leaf.type == "commitment" for leaf in audit.leaves)
+    if not checked.problems:
+        held, logged = set(audit.leaves), set(survey.leaves)
+        for lacking, leaves in (("log", held - logged), ("journal", logged - held)):
+            checked.problems += (f"{lacking}: it lacks the {leaf.type} of interval {leaf.interval}" for leaf in leaves)
+    for path in survey.differences:
+        # Between intervals, a personal workspace is its owner's to change.
+        if guarded or survey.is_open or path.startswith(ASIDE_PREFIX):
+            checked.problems.append(f"tree: '{path}' is not what the last record says")
+    checked.differences = survey.differences[:_MAX_LISTED]
+    del checked.problems[_MAX_LISTED:]
+    return checked

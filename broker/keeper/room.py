@@ -1,0 +1,62 @@
+"""How much more the broker will store, so that a full disk is a clean denial and no user fills it for the others."""
+
+import errno
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from journal.errors import Denied
+
+_RESERVE_BYTES, _RESERVE_PARTS = 64 << 20, 8
+NO_ROOM = "no-room"
+
+
+def _bytes_in(folder: Path) -> int:
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):
+                total += os.lstat(os.path.join(parent, name)).st_size
+    return total
+
+
+class Room:
+    """With an `account` folder, what is stored in it may never be more than `most`, or than the disk has left."""
+
+    def __init__(self, state: Path, account: Path | None, most: Callable[[], int | None]) -> None:
+        self._state, self._account, self._most = state, account, most
+        self._used = _bytes_in(account) if account else 0
+        self._lock = threading.Lock()
+        disk = os.statvfs(state)
+        # Kept free for denials, gaps and seals, and for what a view has promised already.
+        self.reserve = min(_RESERVE_BYTES, disk.f_blocks * disk.f_frsize // _RESERVE_PARTS)
+
+    def take(self, size: int) -> None:
+        """A negative size gives it back."""
+        with self._lock:
+            self._used += size
+
+    def _on_disk(self) -> int:
+        disk = os.statvfs(self._state)
+        # A file system without a size, such as ramfs, reports none.
+        return disk.f_bavail * disk.f_frsize - self.reserve if disk.f_blocks else 1 << 62
+
+    def left(self) -> int:
+        left = self._on_disk()
+        if self._account:
+            return min(left, (left - self._used) // 2, left if (most := self._most()) is None else most - self._used)
+        return left
+
+    def denial_for(self, error: OSError) -> Denied:
+        """For a content that could not be stored."""
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return self.denial()
+        return Denied("system", f"the broker cannot store the content: {error.strerror}")
+
+    def denial(self) -> Denied:
+        if self._account and self._on_disk() > max(self.reserve, self._used // 2):
+            share = f"{self._used >> 20:,} MiB are stored already"
+            return Denied(NO_ROOM, f"this would go over your share of the broker's disk ({share}): ask its operator")
+        return Denied(NO_ROOM, f"the disk that holds {self._state} is too full for this: free some space and try again")
