@@ -4,15 +4,17 @@ Only plain data and descriptors cross it, and the calls are few and coarse, so t
 runs with a user's own permissions. The worker reports what it sees; the keeper alone turns that into records.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, NewType, Protocol
 
 from msgspec import Struct
 
 from broker.protocol.operations import Operation
 from broker.protocol.replies import Progress
+from isolation.inspection import Claim
 from journal.entries import Change, Entry
+from journal.intervals import Commitment, Confinement
 from journal.records import Peer
 from journal.storage.deltas import Delta
 
@@ -22,12 +24,13 @@ ASIDE_PREFIX = ".observer-aside-"
 # The reason with which a view hands in the bytes of a file that somebody else took away.
 DISPLACED = "displaced"
 
+Descriptor = NewType("Descriptor", int)
 # Small contents travel as bytes, and large ones as a descriptor that stays the sender's.
 Content = bytes | int | Delta
 
 
 class WorkerLost(Exception):
-    """A worker in another process has ended, or cannot be understood."""
+    """The process beyond the seam has ended, cannot be started or cannot be understood."""
 
 
 class Listing(Struct):
@@ -97,7 +100,7 @@ class Denial(Struct):
     message: str
 
 
-class Intent(Struct):
+class Intent(Struct, tag=True):
     """Changes that a process made in a view. With a `denial`, the view has refused them already."""
 
     peer: Peer
@@ -110,7 +113,7 @@ class Intent(Struct):
     sha256: str | None = None
 
 
-class Opened(Struct):
+class Opened(Struct, tag=True):
     """Versions that a process read, as path and digest."""
 
     peer: Peer
@@ -143,7 +146,7 @@ class Worker(Protocol):
         """Whether, since the last call, a new worker that knows nothing has taken this one's place."""
 
     def hashed(self) -> Progress:
-        """All that was hashed so far. It needs no turn."""
+        """What the latest rescan has hashed so far. It needs no turn."""
 
     def prompt_descriptor(self) -> int:
         """Becomes readable when `look` may have news."""
@@ -177,11 +180,11 @@ class Worker(Protocol):
     def sight(self, path: str) -> Sighting | None:
         """What the path holds now, read afresh."""
 
-    def read(self, path: str) -> int:
+    def read(self, path: str) -> Descriptor:
         """A descriptor of a regular file, which the caller closes."""
 
     def stage(self, steps: Sequence[Step], modified_ns: int, *, later: bool = False) -> int:
-        """Do all that can fail without changing the tree, or with `later` leave it to `apply`. Returns its ticket."""
+        """Do all that can fail without changing the tree, or with `later` leave it to `apply`. Tickets count from 0."""
 
     def apply(self, tickets: Sequence[int]) -> list[Applied]: ...
 
@@ -200,3 +203,48 @@ class Worker(Protocol):
         """The stat cache, if it has changed since the last call."""
 
     def load_cache(self, data: bytes) -> bool: ...
+
+
+class FolderFacts(Struct):
+    uid: int
+    mode: int
+    is_writable: bool
+
+
+class Port(NamedTuple):
+    """A listening socket in a sandbox. It leads to the proxy, or to one port of this machine."""
+
+    listener: Descriptor
+    forward_to: int | None
+
+
+# Takes host, port, address and, for a refusal, the reason. True once that is durable.
+Note = Callable[[str, int, str, str], bool]
+
+
+class MountedView(Protocol):
+    def activate(self, worker: Worker, recorder: Recorder, commitment: Commitment) -> None: ...
+
+    def settle(self) -> None:
+        """Returns once the view's changes are committed, and the kernel has dropped what others changed."""
+
+    def stop(self) -> str:
+        """Commit all that is left. Returns why something that the agent was told may not have been recorded."""
+
+
+class RunningProxy(Protocol):
+    def stop(self) -> None: ...
+
+
+class WorkerSide(Protocol):
+    """All that is done with one user's permissions. Only `worker` never blocks. Descriptors stay the caller's."""
+
+    def worker(self, workspace: str) -> Worker: ...
+
+    def folder(self, path: str) -> FolderFacts: ...
+
+    def inspect(self, pid: int, launcher: int, claim: Claim) -> Confinement: ...
+
+    def view(self, device: int, owner: Peer, mount_points: list[str]) -> MountedView: ...
+
+    def proxy(self, ports: Sequence[Port], hosts: Sequence[str], note: Note) -> RunningProxy: ...

@@ -57,15 +57,15 @@ class Claim(NamedTuple):
     hidden: Sequence[str]
 
 
-def inspect_sandbox(pid: int, launcher: int, claim: Claim) -> Confinement:
-    """`pid` waits in the sandbox."""
+def inspect_sandbox(pid: int, launcher: int, claim: Claim, on_host: str = "self") -> Confinement:
+    """`pid` waits in the sandbox, and the process `on_host` has the machine's own mounts."""
     init = init_of(pid, launcher)
     for member in {pid, init}:
         status = status_of(member)
         _require(not any(int(status[kind], 16) for kind in ("CapInh", "CapPrm", "CapEff")), "it holds capabilities")
         _require(status["NoNewPrivs"] == "1", "it can gain privileges")
         _require(status["Seccomp"] == "2", "it has no seccomp filter")
-    mounts, host = mounts_of(pid), mounts_of("self")
+    mounts, host = mounts_of(pid), mounts_of(on_host)
     outside = host + mounts_of(launcher)
     kinds = tuple(kind for kind in _NAMESPACES if kind != "net" or claim.launch.network != "open")
     namespaces = _own_namespaces(pid, launcher, kinds, mounts, outside)

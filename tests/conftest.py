@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 from tests.support.installs import call, chown, copy_sources, install
 from tests.support.rig import Rig
 from tests.support.site import Site
+from tests.support.system import FIRST, System
 
 ORDINARY_UID = 61010
 
@@ -96,6 +97,21 @@ def user_site(as_root, open_folder, from_wheel):
     site.close()
 
 
-@pytest.fixture(params=["site", "user_site"], ids=["as oneself", "as an ordinary user"])
+@pytest.fixture
+def system(as_root, open_folder, from_wheel):
+    system = System(open_folder, from_wheel)
+    yield system
+    system.close()
+
+
+@pytest.fixture
+def system_site(system):
+    return system.site(FIRST)
+
+
+_SITES = {"site": "as oneself", "user_site": "as an ordinary user", "system_site": "through the system broker"}
+
+
+@pytest.fixture(params=_SITES, ids=_SITES.get)
 def either_site(request):
     return request.getfixturevalue(request.param)

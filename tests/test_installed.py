@@ -111,8 +111,9 @@ def test_broker_and_agent_under_two_uids(open_folder, from_wheel):
         assert (agent.verify()["blocks"], agent.rows()) == ([], [("accepted", "write", "lib/viewed")])
         agent("broker", "stop", status=1)
         agent("open", "-C", operator.out / "home", status=1)
-        for command in (["open"], ["log"], ["show", report["interval"]], ["cat", "0" * 64]):
+        for command in (["open"], ["log"], ["cat", "0" * 64]):
             assert "may not" in stranger(*command, status=1).stderr
+        assert "no interval" in stranger("show", report["interval"], status=2).stderr
     finally:
         broker.terminate()
         broker.communicate()

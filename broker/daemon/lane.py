@@ -1,6 +1,5 @@
 """Taking turns on one workspace. The blocking work runs in a thread, and cancellation never abandons it."""
 
-import math
 from collections.abc import Callable
 from itertools import accumulate, takewhile
 from typing import TypeVar
@@ -10,7 +9,6 @@ import trio
 from broker.keeper.commit import Submission
 from broker.keeper.workspace import Workspace
 from broker.protocol.replies import Result
-from broker.worker.local import LocalWorker
 from journal.errors import ObserverError
 
 T = TypeVar("T")
@@ -22,9 +20,14 @@ _WATCH_PAUSE_SECONDS = 0.05
 _RECHECK_SECONDS = 1
 
 
+async def in_own_thread(work: Callable[..., T], *arguments: object) -> T:
+    """For a lane or a run, whose number is limited. In a shared pool, one user's stuck work would hold up all."""
+    return await trio.to_thread.run_sync(work, *arguments, limiter=trio.CapacityLimiter(1))
+
+
 class Lane:
-    def __init__(self, workspace: Workspace, worker: LocalWorker) -> None:
-        self.worker = worker
+    def __init__(self, workspace: Workspace) -> None:
+        self.following = trio.CancelScope()
         self.workspace = workspace
         self._turn = trio.StrictFIFOLock()
         self._waiting: list[Submission] = []
@@ -38,7 +41,7 @@ class Lane:
         self.last_used = trio.current_time()
         with trio.CancelScope(shield=True):
             async with self._turn:
-                return await trio.to_thread.run_sync(work, *arguments)
+                return await in_own_thread(work, *arguments)
         raise AssertionError("a shielded scope is never cancelled")
 
     async def submit(self, submission: Submission, *, alone: bool = False) -> Result:
@@ -54,7 +57,7 @@ class Lane:
             with trio.CancelScope(shield=True):
                 async with self._turn:
                     while submission.answer is None:
-                        await trio.to_thread.run_sync(self.workspace.commit, self._take_group())
+                        await in_own_thread(self.workspace.commit, self._take_group())
         if isinstance(submission.answer, ObserverError):
             raise submission.answer
         assert submission.answer
@@ -67,14 +70,13 @@ class Lane:
         return group
 
     async def follow_watch(self, idle_seconds: float) -> None:
-        """Returns once the workspace has been idle for that long."""
+        """Returns once the workspace has been idle for that long, or `following` is cancelled."""
         descriptor = self.workspace.worker.prompt_descriptor()
-        while not self.is_idle or trio.current_time() < self.last_used + idle_seconds:
-            with trio.move_on_after(idle_seconds):
-                # A view may have read the events, and postponed some.
-                with trio.move_on_after(_RECHECK_SECONDS if self.workspace.open_intervals else math.inf) as quiet:
+        with self.following:
+            while not self.is_idle or trio.current_time() < self.last_used + idle_seconds:
+                # Mounts, postponed files and a lost worker raise no event.
+                with trio.move_on_after(_RECHECK_SECONDS):
                     await trio.lowlevel.wait_readable(descriptor)
-                if quiet.cancelled_caught and not self.workspace.open_intervals:
-                    continue
-                await trio.sleep(_WATCH_PAUSE_SECONDS)
-                await self.call(self.workspace.poll)
+                    await trio.sleep(_WATCH_PAUSE_SECONDS)
+                if self.workspace.open_intervals:
+                    await self.call(self.workspace.poll)

@@ -1,9 +1,9 @@
 """The broker's own socket, which launchers, unconfined clients and the command line use."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -17,15 +17,15 @@ from broker.daemon.lane import Lane
 from broker.daemon.registry import Registry
 from broker.daemon.runs import Run
 from broker.daemon.session import Session
-from broker.keeper import reports
+from broker.keeper import fsck, reports
 from broker.keeper.opening import Opening
 from broker.protocol import requests
 from broker.protocol.framing import CHUNK_BYTES, END_OF_STREAM, frame
-from broker.protocol.replies import BrokerStatus, Done, Reply, Result, Summary, Welcome
+from broker.protocol.replies import BrokerStatus, Checked, Done, Reply, Result, Summary, Welcome
 from journal.errors import ObserverError, Refused, WrongCall
 from journal.log.heads import Trust
+from journal.records import Peer
 from journal.storage.archive import Archive, pieces
-from journal.storage.logstore import Place
 
 _SUMMARIES_PER_TURN = 200
 
@@ -39,7 +39,7 @@ class Daemon:
     registry: Registry
     # The state folder and the socket, which no sandbox may see.
     private_paths: Sequence[str]
-    status: Callable[[], BrokerStatus]
+    status: Callable[[Peer], BrokerStatus]
     stopping: trio.Event
 
 
@@ -58,7 +58,8 @@ class MainSession(Session):
     def __init__(self, connection: Connection, daemon: Daemon) -> None:
         super().__init__(connection, daemon.registry.home)
         self._daemon = daemon
-        self._registry = daemon.registry
+        self._registry, self._access = daemon.registry, daemon.registry.access
+        self._in_thread = connection.allowance.in_thread
         # The runs that this connection launched. They end with it.
         self._runs: dict[str, Run] = {}
         self._next_run = self._new_run()
@@ -76,11 +77,14 @@ class MainSession(Session):
             requests.Status: self._status,
             requests.Stop: self._stop,
             requests.Retire: self._retire,
+            requests.Rotate: self._rotate,
+            requests.Check: self._check,
         }
 
     async def serve(self) -> None:
         async with trio.open_nursery() as self._nursery:
             try:
+                await self._registry.recovered(None, self.peer.uid)
                 await super().serve()
             finally:
                 why = "the broker was stopped" if self._daemon.stopping.is_set() else "its launcher went away"
@@ -91,39 +95,27 @@ class MainSession(Session):
     def _new_run(self) -> Run:
         return Run(self.connection, self._registry, self._daemon.private_paths)
 
-    @contextmanager
-    def _descriptors(self) -> Iterator[list[int]]:
-        passed = self.connection.take_descriptors()
-        try:
-            yield passed
-        finally:
-            for fd in passed:
-                os.close(fd)
-
     async def _hello(self, _: requests.Hello) -> Welcome:
         return Welcome(requests.VERSION)
 
     async def _mount(self, request: requests.Mount) -> Done:
-        with self._descriptors() as passed:
-            self._next_run.mount(request, passed)
+        self.connection.holds_a_run = True
+        await self._next_run.mount(request, self.connection.descriptors)
         return Done()
 
     async def _open(self, request: requests.Open) -> Summary:
-        with self._descriptors() as passed:
-            if request.launch:
-                run, self._next_run = self._next_run, self._new_run()
-                try:
-                    summary = await run.open(request, passed, self._nursery)
-                except BaseException:
-                    await run.end(lost="the run's set-up failed")
-                    raise
-                self._runs[summary.id] = run
-            elif request.shared:
-                raise WrongCall("only a run has several workspaces")
-            else:
-                self._registry.authorize(self.peer, request.workspace)
-                ownership = self._registry.ownership(request.workspace)
-                _, summary = await self._registry.open(Opening(request, self.peer, ownership))
+        if request.launch:
+            run, self._next_run, self.connection.holds_a_run = self._next_run, self._new_run(), True
+            try:
+                summary = await run.open(request, self.connection.descriptors, self._nursery)
+            except BaseException:
+                await run.end(lost="the run's set-up failed")
+                raise
+            self._runs[summary.id] = run
+        elif request.shared:
+            raise WrongCall("only a run has several workspaces")
+        else:
+            _, summary = await self._registry.open(Opening(request, self.peer))
         log.info("interval_opened", interval=summary.id, workspace=summary.workspace, uid=self.peer.uid)
         return summary
 
@@ -132,6 +124,8 @@ class MainSession(Session):
             found = self._registry.find_open(self.peer, request.workspace or "", request.interval)
             if found is None:
                 raise self._not_open(request.workspace or "", request.interval)
+            if not self._access.may_read(self.peer, found[0].workspace.place):
+                raise Refused(f"uid {self.peer.uid} may no longer use {request.workspace}: seal this interval")
         except ObserverError:
             await self.skip_contents(request)
             raise
@@ -158,18 +152,20 @@ class MainSession(Session):
         return summary
 
     async def _describe(self, workspace: str, selector: str) -> _Described:
-        logged = self._registry.find(self.peer, workspace, selector)
-        lane = await self._registry.lane(logged.chain)
+        logged = await self._in_thread(self._registry.find, self.peer, workspace, selector)
+        lane = await self._registry.lane(logged.place)
         summaries, end = await lane.call(lane.workspace.describe, [logged.leaf.interval])
         if not summaries:
             raise Refused(f"interval {logged.leaf.interval} belongs to a chain that was retired")
         return _Described(lane, summaries[0], end)
 
     async def _log(self, request: requests.Log) -> Done:
-        self._registry.authorize(self.peer, request.workspace)
-        found = await trio.to_thread.run_sync(self.home.log.commitments_in, Place(request.workspace), request.limit)
+        place, log_store = self._access.place_of(self.peer, request.workspace), self.home.log
+        found = await self._in_thread(
+            log_store.commitments_in, place, request.limit, self._registry.visible_to(self.peer)
+        )
         summaries: list[Summary] = []
-        for chain, group in groupby(found, lambda logged: logged.chain):
+        for chain, group in groupby(found, lambda logged: logged.place):
             intervals = [logged.leaf.interval for logged in group]
             for start in range(0, len(intervals), _SUMMARIES_PER_TURN):
                 lane = await self._registry.lane(chain)
@@ -180,7 +176,8 @@ class MainSession(Session):
     async def _describe_run(self, workspace: str, selector: str) -> list[_Described]:
         """The interval, or all the intervals of its run. Those that a failed launch never opened are left out."""
         asked = await self._describe(workspace, selector)
-        opened = (interval for interval in asked.summary.run if self.home.log.commitments(interval, 1))
+        is_visible = self._registry.visible_to(self.peer)
+        opened = (interval for interval in asked.summary.run if self.home.log.commitments(interval, 1, is_visible))
         return [await self._describe(workspace, interval) for interval in opened] or [asked]
 
     async def _show(self, request: requests.Show) -> Done:
@@ -203,7 +200,7 @@ class MainSession(Session):
             raise Refused(f"the run of interval {first.id} failed in its set-up, so it has no bundle")
         declared = first.authority.declaration
         since = [*request.since, declared.log_size if declared else 0]
-        proofs = await trio.to_thread.run_sync(self.home.log.prove_all, [part.summary.id for part in parts], since)
+        proofs = await self._in_thread(self.home.log.prove_all, [part.summary.id for part in parts], since)
 
         def lines() -> Iterator[bytes]:
             for (lane, summary, end), proof in zip(parts, proofs, strict=True):
@@ -226,9 +223,10 @@ class MainSession(Session):
                 data += part
             return b"".join(frame(bytes(data[at : at + CHUNK_BYTES])) for at in range(0, len(data), CHUNK_BYTES))
 
+        await self.connection.take_slot()
         await self.reply(Reply(first))
         try:
-            while frames := await trio.to_thread.run_sync(gather):
+            while frames := await self._in_thread(gather):
                 if not await self.connection.send(frames):
                     raise Disconnected
         finally:
@@ -236,26 +234,47 @@ class MainSession(Session):
         return Done()
 
     async def _pins(self, _: requests.Pins) -> Trust:
-        return await trio.to_thread.run_sync(self.home.log.trust)
+        return await self._in_thread(self.home.log.trust)
 
     async def _status(self, _: requests.Status) -> BrokerStatus:
-        return self._daemon.status()
-
-    def _require_operator(self) -> None:
-        if self.peer.uid not in (0, self.home.uid):
-            raise Refused("only the broker's own user and root may do that")
+        return self._daemon.status(self.peer)
 
     async def _stop(self, _: requests.Stop) -> BrokerStatus:
-        self._require_operator()
+        self._access.require_operator(self.peer)
         self._daemon.stopping.set()
-        return self._daemon.status()
+        return self._daemon.status(self.peer)
+
+    async def _rotate(self, _: requests.Rotate) -> Trust:
+        self._access.require_operator(self.peer)
+        await self._in_thread(self.home.rotate_key)
+        log.info("key_rotated", key=self.home.log.keys.signer.id)
+        return await self._in_thread(self.home.log.trust)
 
     async def _retire(self, request: requests.Retire) -> Done:
-        self._require_operator()
-        lane = await self._registry.lane(request.workspace)
+        chain = self._access.place_of(self.peer, request.workspace)
+        if chain.owner is None:
+            self._access.require_operator(self.peer)
+        if not await self._in_thread(self.home.folder_of(chain).exists) and not self.home.log.last_of_chain(chain):
+            raise Refused(f"{request.workspace} has no history, so there is nothing to retire")
+        lane = await self._registry.lane(chain)
         await lane.call(lane.workspace.retire)
-        log.warning("chain_retired", workspace=request.workspace)
+        log.warning("chain_retired", workspace=request.workspace, uid=self.peer.uid)
         return Done()
+
+    async def _check(self, request: requests.Check) -> Done:
+        """The log's line comes first, with no workspace."""
+        if request.workspace:
+            chains = [(await self._in_thread(self._registry.find, self.peer, request.workspace, "")).place]
+        else:
+            every = await self._in_thread(self.home.log.chains)
+            chains = [chain for chain in every if self._access.may_read(self.peer, chain)]
+        results = [Checked("", problems=await self._in_thread(fsck.check_log, self.home))]
+        for chain in chains:
+            lane = await self._registry.lane(chain)
+            survey = await lane.call(fsck.survey_of, lane.workspace)
+            guarded = chain.owner is None and chain.path in self._access.guarded
+            results.append(await self._in_thread(partial(fsck.judge, lane.workspace, survey, guarded=guarded)))
+        return await self._stream(Done(), map(_json_line, results))
 
 
 def _json_line(value: object) -> bytes:

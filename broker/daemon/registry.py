@@ -1,22 +1,21 @@
-"""Which workspaces are loaded, who may use them, and which chain an interval belongs to."""
+"""Which workspaces are loaded, and which chain an interval belongs to."""
 
-import os
-import stat
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Literal
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterator
 
 import structlog
 import trio
 
-from broker.daemon.lane import Lane
+from broker.daemon.access import Access
+from broker.daemon.allowance import MAX_LOADED_WORKSPACES, MAX_OPEN_INTERVALS, Allowances
+from broker.daemon.lane import Lane, in_own_thread
 from broker.keeper.home import Home
 from broker.keeper.opening import Opening
 from broker.keeper.workspace import Workspace
 from broker.protocol.replies import Progress, Summary
-from broker.worker.local import LocalWorker
 from journal.errors import Busy, ObserverError, Refused, WrongCall
 from journal.intervals import Commitment
-from journal.paths import below, path_fault, spell, unspell
+from journal.paths import below, spell
 from journal.records import Peer
 from journal.storage.logstore import Logged, Place
 
@@ -29,78 +28,112 @@ log = structlog.get_logger()
 
 
 class Registry:
-    def __init__(self, home: Home, guarded: Mapping[str, frozenset[int]], nursery: trio.Nursery) -> None:
-        self.home = home
-        self._guarded = guarded
+    def __init__(self, home: Home, access: Access, nursery: trio.Nursery) -> None:
+        self.home, self.access = home, access
+        self.allowances = Allowances()
         self._nursery = nursery
-        self._lanes: dict[str, Lane] = {}
-        self._closing: dict[str, trio.Event] = {}
-        # The chains on which an interval is being opened right now.
-        self._opening: list[str] = []
+        self._lanes: dict[Place, Lane] = {}
+        self._closing: dict[Place, trio.Event] = {}
+        self._recovered: dict[int | None, trio.Event] = {}
+        # The chains on which an interval is being opened right now, and for whom.
+        self._opening: list[tuple[Place, int]] = []
 
-    @property
-    def open_intervals(self) -> int:
-        return sum(len(lane.workspace.open_intervals) for lane in self._lanes.values())
+    def open_intervals(self) -> Iterator[tuple[Lane, Commitment]]:
+        return ((lane, each) for lane in self._lanes.values() for each in lane.workspace.open_intervals.values())
 
-    async def lane(self, chain: str) -> Lane:
-        while closed := self._closing.get(chain):
-            await closed.wait()
+    def troubled(self) -> dict[Place, str]:
+        return {place: problem for place, lane in self._lanes.items() if (problem := lane.workspace.lapses.problem)}
+
+    async def lane(self, chain: Place) -> Lane:
+        while chain in self._closing:
+            await self._closing[chain].wait()
         if chain not in self._lanes:
-            worker = LocalWorker(chain)
-            self._lanes[chain] = Lane(Workspace(chain, self.home, worker), worker)
-            self._nursery.start_soon(self._keep, chain)
+            self._make_way(chain.owner)
+            worker = self.access.side(chain.owner).worker(chain.path)
+            self._lanes[chain] = Lane(Workspace(chain.path, self.home, worker, chain.owner))
+            self._nursery.start_soon(self._keep, chain, self._lanes[chain])
         self._lanes[chain].last_used = trio.current_time()
         return self._lanes[chain]
 
-    async def _keep(self, chain: str) -> None:
-        lane = self._lanes[chain]
+    def _make_way(self, owner: int | None) -> None:
+        loaded = [(place, lane) for place, lane in self._lanes.items() if place.owner == owner]
+        if len(loaded) >= MAX_LOADED_WORKSPACES:
+            busy = {place for place, _ in self._opening}
+            idle = [(place, lane) for place, lane in loaded if lane.is_idle and place not in busy]
+            if not idle:
+                raise Busy(f"one user can have {MAX_LOADED_WORKSPACES} workspaces in use at a time: seal some")
+            self._unload(*min(idle, key=lambda pair: pair[1].last_used))
+
+    def _unload(self, chain: Place, lane: Lane) -> None:
+        if self._lanes.get(chain) is lane:
+            del self._lanes[chain]
+            self._closing[chain] = trio.Event()
+            lane.following.cancel()
+
+    async def _keep(self, chain: Place, lane: Lane) -> None:
         try:
             await lane.follow_watch(_UNLOAD_AFTER_SECONDS)
         finally:
-            del self._lanes[chain]
-            self._closing[chain] = trio.Event()
+            self._unload(chain, lane)
             try:
                 await lane.call(lane.workspace.close)
             except ObserverError as error:
-                log.error("workspace_not_closed", workspace=chain, error=str(error))
+                log.error("workspace_not_closed", workspace=chain.path, error=str(error))
             self._closing.pop(chain).set()
 
-    async def recover(self) -> None:
-        """Load each workspace that has an unsealed interval. One that is damaged does not hold up the others."""
-        for chain in {logged.chain for logged in self.home.log.unsealed()}:
-            lane = await self.lane(chain)
+    def start_recovery(self) -> None:
+        """Load each workspace that has an unsealed interval. One user's never holds up another's."""
+        chains = defaultdict(set)
+        for logged in self.home.log.unsealed():
+            chains[logged.owner].add(logged.place)
+        for owner, places in chains.items():
+            self._recovered[owner] = trio.Event()
+            self._nursery.start_soon(self._recover, places, self._recovered[owner])
+
+    async def _recover(self, chains: set[Place], done: trio.Event) -> None:
+        for chain in chains:
             try:
+                lane = await self.lane(chain)
                 await lane.call(lane.workspace.load)
             except ObserverError as error:
-                log.error("workspace_not_recovered", workspace=chain, error=str(error))
+                log.error("workspace_not_recovered", workspace=chain.path, owner=chain.owner, error=str(error))
+        done.set()
 
-    def authorize(self, peer: Peer, workspace: str) -> None:
-        """The broker acts with its own rights, so it serves another user only where it was told to."""
-        if path_fault(workspace[1:]):
-            raise WrongCall(f"'{workspace}' cannot be a workspace: give the real, absolute path of a folder below /")
-        if peer.uid != self.home.uid and peer.uid not in self._guarded.get(self._guard_of(workspace) or "", ()):
-            raise Refused(f"uid {peer.uid} may not use {workspace} through this broker; see `broker serve --guard`")
+    async def recovered(self, *owners: int | None) -> None:
+        for owner in owners:
+            if owner in self._recovered:
+                await self._recovered[owner].wait()
 
-    def _guard_of(self, workspace: str) -> str | None:
-        return next((folder for folder in self._guarded if below(folder, workspace) is not None), None)
+    def _chain_for(self, place: Place) -> Place:
+        active = {chain for chain, _ in self._opening} | {lane.workspace.place for lane, _ in self.open_intervals()}
+        own = [chain.path for chain in active if chain.owner == place.owner]
+        enclosing = next((path for path in own if below(path, place.path) is not None), None)
+        return place._replace(path=self.access.guard_of(place.path) or enclosing or place.path)
 
-    def ownership(self, workspace: str) -> Literal["personal", "guarded"]:
-        if folder := self._guard_of(workspace):
-            status = os.stat(unspell(folder))
-            if status.st_uid == self.home.uid and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
-                return "guarded"
-        return "personal"
+    def _check_free(self, chain: Place, uid: int) -> None:
+        holders = [*self._opening, *((lane.workspace.place, each.opener.uid) for lane, each in self.open_intervals())]
+        for other, _ in holders:
+            if other.owner == chain.owner and below(chain.path, other.path):
+                raise Busy(
+                    f"{other.path} lies inside {chain.path} and has an open interval of its own: seal that one first"
+                )
+            if other.owner != chain.owner and other.path == chain.path:
+                raise Busy(
+                    f"another user has an open interval on {chain.path}: wait for it, or have the folder guarded"
+                )
+        if sum(holder == uid for _, holder in holders) >= MAX_OPEN_INTERVALS:
+            raise Busy(f"one user can have {MAX_OPEN_INTERVALS} intervals open at a time: seal some")
 
     async def open(self, opening: Opening, report: Report | None = None) -> tuple[Lane, Summary]:
-        workspace, state = opening.request.workspace, spell(bytes(self.home.path))
+        workspace, state, uid = opening.request.workspace, spell(bytes(self.home.path)), opening.peer.uid
+        place = self.access.place_of(opening.peer, workspace)
         if below(workspace, state) is not None or below(state, workspace) is not None:
             raise Refused(f"the broker's state folder {state} overlaps the workspace {workspace}: set OBSERVER_HOME")
-        active = {*self._opening, *(path for path, lane in self._lanes.items() if lane.workspace.open_intervals)}
-        enclosing = next((path for path in active if below(path, workspace) is not None), None)
-        chain = self._guard_of(workspace) or enclosing or workspace
-        if inner := next((path for path in active if below(chain, path)), None):
-            raise Busy(f"{inner} lies inside {chain} and has an open interval of its own: seal that one first")
-        self._opening.append(chain)
+        top = place._replace(path=self.access.guard_of(workspace) or workspace)
+        opening = opening._replace(ownership=await self.allowances[uid].in_thread(self.access.ownership, top))
+        chain = self._chain_for(place)
+        self._check_free(chain, uid)
+        self._opening.append((chain, uid))
         try:
             lane = await self.lane(chain)
             outcome: Summary | Exception
@@ -117,44 +150,44 @@ class Registry:
                 raise outcome
             return lane, outcome
         finally:
-            self._opening.remove(chain)
+            self._opening.remove((chain, uid))
 
     def find_open(self, peer: Peer, workspace: str, selector: str) -> tuple[Lane, Commitment] | None:
         """The peer's latest open interval on `workspace` that `selector` begins."""
+        actor = f"client:{peer.uid}"
         found = [
             (lane, commitment)
-            for lane in self._lanes.values()
-            for interval, commitment in lane.workspace.open_intervals.items()
-            if interval.startswith(selector)
-            and commitment.actor == f"client:{peer.uid}"
+            for lane, commitment in self.open_intervals()
+            if commitment.actor == actor
             and commitment.authority.workspace == workspace
+            and commitment.interval.startswith(selector)
         ]
         if selector and len(found) > 1:
             raise WrongCall(f"'{selector}' begins the ids of several intervals: give more of it")
         return max(found, key=lambda pair: pair[1].time, default=None)
 
+    def visible_to(self, peer: Peer) -> Callable[[Logged], bool]:
+        return lambda logged: self.access.may_read(peer, logged.place)
+
     def find(self, peer: Peer, workspace: str, selector: str) -> Logged:
-        """Any interval. An id is found from any folder."""
+        """It blocks. An id is found from any folder, and one that the peer may not read is as good as none."""
+        is_visible = self.visible_to(peer)
         if not selector:
-            self.authorize(peer, workspace)
-            found = self.home.log.commitments_in(Place(workspace), 1)
+            found = self.home.log.commitments_in(self.access.place_of(peer, workspace), 1, is_visible)
             if not found:
                 raise Refused(f"{workspace} has no interval yet: `observer run` or `observer open` makes one")
         else:
-            found = self.home.log.commitments(selector.lower(), 2)
+            found = self.home.log.commitments(selector.lower(), 2, is_visible)
             if len(found) != 1:
                 count = "several intervals: give more of it" if found else "no interval: `observer log` lists them"
                 raise WrongCall(f"'{selector}' begins the id of {count}")
-        if peer.uid != self.home.uid and peer.uid not in self._guarded.get(found[0].chain, ()):
-            raise Refused(f"uid {peer.uid} may not read that interval")
         return found[0]
 
 
 async def _report_progress(lane: Lane, report: Report) -> None:
-    progress = lane.worker.hashed()
-    files, size = progress.files, progress.bytes
     await trio.sleep(_QUIET_SECONDS)
     while True:
-        if progress.files > files:
-            await report(Progress(progress.files - files, progress.bytes - size))
+        progress = await in_own_thread(lane.workspace.worker.hashed)
+        if progress.files:
+            await report(progress)
         await trio.sleep(_REPORT_SECONDS)

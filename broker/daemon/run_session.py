@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import trio
-
 from broker.daemon.connection import Connection
 from broker.daemon.lane import Lane
 from broker.daemon.session import Session
@@ -12,7 +10,7 @@ from broker.keeper.commit import Submission
 from broker.keeper.home import Home
 from broker.protocol.replies import Result, Summary, Welcome
 from broker.protocol.requests import VERSION, Hello, Submit
-from broker.view.server import View
+from broker.seam import MountedView
 from isolation.processes import lineage
 from journal.errors import Denied, ObserverError
 
@@ -22,7 +20,7 @@ class Part(NamedTuple):
 
     lane: Lane
     summary: Summary
-    view: View | None
+    view: MountedView | None
 
 
 class RunSession(Session):
@@ -49,10 +47,10 @@ class RunSession(Session):
             rejection = Denied("not-permitted", "a run's socket writes only in the run's own interval")
         # The request comes after what the agent has done in the view, and the view shows it once it is answered.
         if view:
-            await trio.to_thread.run_sync(view.settle)
+            await self.connection.allowance.in_thread(view.settle)
         result = await self.submit(request, lane, interval.id, interval.authority.policy, rejection)
         if view:
-            await trio.to_thread.run_sync(view.settle)
+            await self.connection.allowance.in_thread(view.settle)
         return result
 
     async def rejected(self, denial: Denied, *, dropped: bool = False) -> ObserverError:

@@ -1,37 +1,38 @@
 """The broker's process, from taking its state folder to stopping in good order."""
 
-import ctypes
 import fcntl
-import gc
 import os
-import resource
 import signal
 import socket
 import stat
-import sys
+import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import structlog
 import trio
 
+from broker import process
+from broker.daemon import systemd
+from broker.daemon.access import Access
+from broker.daemon.configuration import Configuration, read_configuration
 from broker.daemon.listening import Listener
 from broker.daemon.main_session import Daemon, MainSession
 from broker.daemon.registry import Registry
+from broker.daemon.status import status_for
 from broker.keeper.home import Home
 from broker.protocol.address import short_address
-from broker.protocol.replies import BrokerStatus
 from journal import clock
-from journal.errors import Busy, Refused
+from journal.errors import Busy, ObserverError, Refused
 from journal.paths import spell
 from journal.storage import durable
 
-_EXPECTED_DESCRIPTORS = 4096
-_PR_SET_DUMPABLE = 4
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+# A user can keep their own worker from ever answering. A stop waits this long for it, and this long for all sessions.
+_WORKER_SECONDS, _SESSION_SECONDS = 45, 60
 
 log = structlog.get_logger()
 
@@ -40,39 +41,23 @@ log = structlog.get_logger()
 class Settings:
     home: Path
     socket: Path
-    # Guarded workspace -> the uids that may use it.
-    guarded: Mapping[str, frozenset[int]] = field(default_factory=dict)
+    configuration: str | None = None
+    guards: Sequence[str] = ()
+    # The socket at which workers are started. With it, the broker serves every user.
+    spawner: str | None = None
     # Set for the embedded broker, which exits after this long with no connection and no open interval.
     idle_seconds: float | None = None
 
 
 def serve(settings: Settings, on_ready: Callable[[], None] = lambda: None) -> None:
-    structlog.configure(
-        processors=[
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper(fmt="iso"),
-            structlog.processors.format_exc_info,
-            structlog.processors.JSONRenderer(),
-        ],
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
-    )
-    os.umask(0o077)
-    # Keeps the key out of core dumps, and from debuggers of the same user.
-    libc = ctypes.CDLL(None)
-    libc.prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
-    if hasattr(libc, "mallopt"):
-        # Else the memory for each commit's contents goes back to the kernel, and is faulted in again for the next.
-        libc.mallopt(_M_TRIM_THRESHOLD, 8 << 20)
-        libc.mallopt(_M_MMAP_THRESHOLD, 4 << 20)
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    # Once there are threads, each doubling of the descriptor table stalls for the kernel's RCU grace period.
-    os.close(fcntl.fcntl(sys.stderr, fcntl.F_DUPFD, min(most_files, _EXPECTED_DESCRIPTORS) - 1))
+    configuration = read_configuration(settings.configuration, settings.guards)
+    is_shared = bool(settings.spawner or settings.configuration or settings.guards)
+    process.prepare()
     # A broker that has just been told to stop may still be closing its journals.
     with _exclusive(settings.home, wait_seconds=60 if settings.idle_seconds else 0):
-        home = Home(settings.home)
+        home = Home(settings.home, None if settings.idle_seconds else systemd.credentials(), shares=is_shared)
         with closing(home.log):
-            trio.run(_run, settings, home, on_ready)
+            trio.run(_Server(settings, home, configuration, is_shared).run, on_ready)
 
 
 @contextmanager
@@ -109,58 +94,84 @@ def _listen(path: Path, *, shared: bool) -> socket.socket:
     return listening
 
 
-async def _run(settings: Settings, home: Home, on_ready: Callable[[], None]) -> None:
-    started, stopping = clock.now(), trio.Event()
+class _Server:
+    def __init__(self, settings: Settings, home: Home, configuration: Configuration, is_shared: bool) -> None:
+        self._settings, self._home = settings, home
+        self._access = Access(home, {}, settings.spawner)
+        self._configure(configuration)
+        activated = systemd.activated_socket()
+        self._listening = activated or _listen(settings.socket, shared=is_shared)
+        self._path = Path(activated.getsockname()) if activated else settings.socket
+        self._own_socket = None if activated else settings.socket.stat()
 
-    def status() -> BrokerStatus:
-        return BrokerStatus(
-            pid=os.getpid(),
-            uid=home.uid,
-            key=home.log.keys.signer.id,
-            build=home.build,
-            started=started,
-            embedded=settings.idle_seconds is not None,
-            log_size=home.log.size,
-            open_intervals=registry.open_intervals,
-            connections=len(listener.connections),
-        )
+    def _configure(self, configuration: Configuration) -> None:
+        self._access.guarded, self._home.max_share_bytes = configuration
 
-    listening = _listen(settings.socket, shared=bool(settings.guarded))
-    own_socket = settings.socket.stat()
-    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
-        async with trio.open_nursery() as nursery:
-            registry = Registry(home, settings.guarded, nursery)
-            private = [spell(bytes(path.resolve())) for path in (settings.home, settings.socket)]
-            daemon = Daemon(registry, private, status, stopping)
-            listener = Listener(listening, lambda connection: MainSession(connection, daemon).serve())
+    def _is_still_listening(self) -> bool:
+        with suppress(OSError):
+            return self._own_socket is not None and os.path.samestat(self._path.stat(), self._own_socket)
+        return False
 
-            async def stop_on_signal() -> None:
-                await anext(signals)
+    async def run(self, on_ready: Callable[[], None]) -> None:
+        settings, home, stopping = self._settings, self._home, trio.Event()
+        with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+            async with trio.open_nursery() as nursery:
+                registry = Registry(home, self._access, nursery)
+                status = partial(
+                    status_for, registry=registry, started=clock.now(), embedded=bool(settings.idle_seconds)
+                )
+                private = [spell(bytes(path.resolve())) for path in (settings.home, self._path)]
+                daemon = Daemon(registry, private, status, stopping)
+                listener = Listener(
+                    self._listening,
+                    lambda connection: MainSession(connection, daemon).serve(),
+                    registry.allowances,
+                    home.counters,
+                    borrowed=self._own_socket is None,
+                )
+                nursery.start_soon(self._obey, signals, stopping)
+                nursery.start_soon(systemd.feed_watchdog)
+                registry.start_recovery()
+                nursery.start_soon(listener.run)
+                log.info("broker_started", pid=os.getpid(), key=home.log.keys.signer.id, socket=str(self._path))
+                systemd.notify("READY=1")
+                on_ready()
+                process.settle()
+                await self._wait_for_the_end(registry, listener, stopping)
+                await self._stop(listener)
+                nursery.cancel_scope.cancel()
+        log.info("broker_stopped")
+
+    async def _obey(self, signals: AsyncIterator[int], stopping: trio.Event) -> None:
+        async for number in signals:
+            if number != signal.SIGHUP or not self._settings.configuration:
+                stopping.set()
+                continue
+            try:
+                read = partial(read_configuration, self._settings.configuration, self._settings.guards)
+                self._configure(await trio.to_thread.run_sync(read))
+                log.info("configuration_reloaded", guarded=list(self._access.guarded))
+            except ObserverError as error:
+                log.error("configuration_kept", error=str(error))
+
+    async def _wait_for_the_end(self, registry: Registry, listener: Listener, stopping: trio.Event) -> None:
+        idle_seconds = self._settings.idle_seconds
+        while not stopping.is_set():
+            with trio.move_on_after(idle_seconds or float("inf")):
+                await stopping.wait()
+            if not stopping.is_set():
+                await registry.recovered(None)
+            rested = trio.current_time() - listener.last_used >= (idle_seconds or 0)
+            needed = any(registry.open_intervals()) and self._is_still_listening()
+            if rested and not listener.connections and not needed:
                 stopping.set()
 
-            def is_still_listening() -> bool:
-                with suppress(OSError):
-                    return os.path.samestat(settings.socket.stat(), own_socket)
-                return False
-
-            nursery.start_soon(stop_on_signal)
-            await registry.recover()
-            nursery.start_soon(listener.run)
-            log.info("broker_started", pid=os.getpid(), key=home.log.keys.signer.id, socket=str(settings.socket))
-            on_ready()
-            # What is loaded by now stays, and little of what follows forms cycles.
-            gc.freeze()
-            gc.set_threshold(50_000, 20, 100)
-            while not stopping.is_set():
-                with trio.move_on_after(settings.idle_seconds or float("inf")):
-                    await stopping.wait()
-                rested = trio.current_time() - listener.last_used >= (settings.idle_seconds or 0)
-                needed = registry.open_intervals and is_still_listening()
-                if rested and not listener.connections and not needed:
-                    stopping.set()
-
-            if is_still_listening():
-                settings.socket.unlink()
+    async def _stop(self, listener: Listener) -> None:
+        systemd.notify("STOPPING=1")
+        if self._is_still_listening():
+            self._path.unlink()
+        giving_up = threading.Timer(_WORKER_SECONDS, self._access.abort_workers)
+        giving_up.daemon = True
+        giving_up.start()
+        with trio.move_on_after(_SESSION_SECONDS if self._settings.spawner else float("inf")):
             await listener.finish()
-            nursery.cancel_scope.cancel()
-    log.info("broker_stopped")

@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from functools import partial
 from typing import Any, ClassVar
 
 import msgspec
@@ -11,6 +10,7 @@ import trio
 from msgspec.structs import replace
 
 from broker.daemon.connection import Connection, Disconnected
+from broker.daemon.intake import Intake
 from broker.daemon.lane import Lane
 from broker.keeper.commit import Submission
 from broker.keeper.home import Home
@@ -18,12 +18,9 @@ from broker.protocol.framing import ProtocolError, frame
 from broker.protocol.operations import Write
 from broker.protocol.replies import MALFORMED, Failure, Reply, Result
 from broker.protocol.requests import VERSION, Hello, Message, Submit
+from broker.seam import WorkerLost
 from journal.authority import Policy
-from journal.errors import Denied, ObserverError, WrongCall
-from journal.storage.contents import INLINE_BYTES, Incoming
-
-# What one request may hold in memory. Contents beyond it go to files, whatever their size.
-_MAX_INLINE_BYTES = 8 << 20
+from journal.errors import Busy, Denied, ObserverError, WrongCall
 
 Handlers = Mapping[type, Callable[[Any], Awaitable[object]]]
 
@@ -53,18 +50,25 @@ class Session:
                     return
                 except ObserverError as error:
                     reply = Reply(error=Failure.of(error))
+                self.connection.held_bytes = 0
+                await self.connection.drop_descriptors()
                 await self.reply(reply)
 
     async def reply(self, reply: Reply[object]) -> None:
         await self.connection.send(frame(msgspec.json.encode(reply)))
 
+    def _decode(self, payload: bytes) -> Message:
+        message: Message = _decode(payload)
+        self.connection.held_bytes, self.connection.has_asked = len(payload), True
+        return message
+
     async def _answer_next(self) -> object:
         try:
-            message = _decode(await self.connection.receive())
+            message = self._decode(await self.connection.receive())
         except (ValueError, RecursionError) as error:
             # There is no telling how many streams follow it.
             raise ProtocolError(f"the request is malformed: {str(error)[:500]}") from None
-        except Disconnected:
+        except (Disconnected, trio.Cancelled):
             if self.connection.is_mid_frame:
                 await self.rejected(Denied("disconnected", "the connection ended inside a request"), dropped=True)
             raise
@@ -78,9 +82,11 @@ class Session:
             return await handler(message)
         except (ObserverError, Disconnected):
             raise
+        except WorkerLost as error:
+            raise Busy(str(error)) from None
         except Exception as error:
             log.exception("request_failed", request=type(message).__name__)
-            raise ObserverError(f"the broker failed: {error!r}. Its log in {self.home.path} has more") from error
+            raise ObserverError(f"the broker failed: {error!r}. Its log has more") from error
 
     async def rejected(self, denial: Denied, *, dropped: bool = False) -> ObserverError:
         """The error for a request that reached no handler. A session that has an interval records it there."""
@@ -95,8 +101,9 @@ class Session:
         self, request: Submit, lane: Lane, interval: str, policy: Policy, rejection: Denied | None = None
     ) -> Result:
         submission = Submission(interval, self.peer, request.id, request.operations, rejection=rejection)
+        intake = Intake(self.connection, submission, policy, lane.workspace.room)
         try:
-            await self._receive_contents(submission, policy)
+            await intake.receive(self.home.spool)
         except (Disconnected, ProtocolError, trio.Cancelled) as error:
             submission.rejection = Denied("disconnected", "the request did not arrive whole")
             submission.dropped = True
@@ -109,31 +116,3 @@ class Session:
         alone, Session._last_writer = Session._last_writer is self, self
         self.connection.expects_more = alone
         return await lane.submit(submission, alone=alone)
-
-    async def _receive_contents(self, submission: Submission, policy: Policy) -> None:
-        total = 0
-        for operation in submission.operations:
-            if not isinstance(operation, Write):
-                continue
-            content = Incoming(self.home.spool, INLINE_BYTES if total < _MAX_INLINE_BYTES else 0)
-            submission.contents.append(content)
-            while True:
-                chunk = await self.connection.receive()
-                total += len(chunk)
-                size = content.size + len(chunk)
-                if submission.rejection or _exceeds(size, policy.max_file_bytes) or _exceeds(total, policy.max_bytes):
-                    content.discard()
-                step = partial(content.add, chunk) if chunk else content.finish
-                try:
-                    if content.needs_disk(len(chunk)):
-                        await trio.to_thread.run_sync(step)
-                    else:
-                        step()
-                except OSError as error:
-                    submission.rejection = Denied("system", f"the broker cannot store the content: {error.strerror}")
-                if not chunk:
-                    break
-
-
-def _exceeds(size: int, limit: int | None) -> bool:
-    return limit is not None and size > limit

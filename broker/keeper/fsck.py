@@ -3,7 +3,7 @@
 from contextlib import closing
 
 from broker.keeper.home import Home
-from broker.keeper.workspace import Workspace
+from broker.keeper.workspace import Survey, Workspace
 from broker.protocol.replies import Checked
 from broker.seam import ASIDE_PREFIX
 from journal.errors import ObserverError
@@ -21,11 +21,23 @@ def check_log(home: Home) -> list[str]:
     return []
 
 
-def check_workspace(workspace: Workspace, *, guarded: bool = False) -> Checked:
-    """Only the look at the tree holds up the workspace's writers."""
+def check_workspace(workspace: Workspace) -> Checked:
+    return judge(workspace, survey_of(workspace), guarded=False)
+
+
+def survey_of(workspace: Workspace) -> Survey | ObserverError:
+    """The only part that holds up the workspace's writers."""
+    try:
+        return workspace.survey()
+    except ObserverError as error:
+        return error
+
+
+def judge(workspace: Workspace, survey: Survey | ObserverError, *, guarded: bool) -> Checked:
     checked = Checked(workspace.path, workspace.place.owner)
     try:
-        survey = workspace.survey()
+        if isinstance(survey, ObserverError):
+            raise survey
         with closing(Archive.for_reading(workspace.folder)) as archive:
             audit = Audit(archive, workspace.home.log.keys.known)
             checked.problems += audit.problems(survey.end)

@@ -30,7 +30,8 @@ class Home:
         self.counters = Counters()
         self.max_share_bytes: int | None = None
         self._shares = shares
-        self._rooms: dict[Path | None, Room] = {}
+        self.disk = Room(path, None, lambda: None)
+        self._rooms: dict[Path | None, Room] = {None: self.disk}
         self._key_files = KeyFiles(path, credentials)
         self._rotating = threading.Lock()
         is_new = not (path / "workspaces").exists()

@@ -2,8 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from broker.keeper.home import Home
 from broker.protocol.requests import Open
@@ -19,14 +18,14 @@ from journal.signatures import Signer
 from journal.storage.journal import Journal
 
 
-@dataclass(frozen=True)
-class Opening:
+class Opening(NamedTuple):
     request: Open
     peer: Peer
-    ownership: Literal["personal", "guarded"]
+    ownership: Literal["personal", "guarded"] = "personal"
     # For a run: inspects its sandbox, given the sockets and FIFOs in the workspace.
     inspect: Callable[[Sequence[str]], Confinement] | None = None
-    interval: str = field(default_factory=lambda: secrets.token_hex(16))
+    # Left out, a new id is drawn.
+    interval: str = ""
     # For a run with several workspaces: all its intervals.
     run: tuple[str, ...] = ()
 
@@ -49,7 +48,7 @@ def commit_to(opening: Opening, home: Home, signer: Signer, journal: Journal, fi
     )
     endpoints = [join(chain, path) for path in findings.endpoints if below(prefix, path)]
     confinement = opening.inspect(endpoints) if opening.inspect else None
-    interval, nonce, root = opening.interval, secrets.token_hex(32), journal.tree.root
+    interval, nonce, root = opening.interval or secrets.token_hex(16), secrets.token_hex(32), journal.tree.root
     return Commitment(
         interval=interval,
         nonce=nonce,

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from broker import git_guard
+from broker.placing import locate
 from broker.protocol.operations import (
     ABSENT,
     Chmod,
@@ -18,11 +19,10 @@ from broker.protocol.operations import (
     Write,
     paths_of,
 )
-from broker.seam import ASIDE_PREFIX
 from journal.entries import Change, Entry, is_folder
 from journal.errors import Denied
 from journal.intervals import Commitment, Tally
-from journal.paths import ancestors, below, can_hold_names, join, path_fault, split, text_fault
+from journal.paths import ancestors, below, can_hold_names, split, text_fault
 from journal.rules import Rules, check_mode
 from journal.storage.contents import Incoming
 from journal.tree.tree import Tree
@@ -53,7 +53,7 @@ class Plan:
     def add(self, operation: Operation, content: Incoming | None) -> None:
         # The authority comes first, so that a denial says nothing about what lies outside it.
         self._rules.check_operation(operation.op)
-        path, *to = map(self._locate, paths_of(operation))
+        path, *to = (locate(self._rules, self._prefix, path) for path in paths_of(operation))
         match operation:
             case Write():
                 assert content
@@ -74,15 +74,6 @@ class Plan:
             case Special():
                 special = Entry(operation.type, check_mode(path, operation.mode, folder=False))
                 self._record(Change("special", path, self._replaceable(path), special))
-
-    def _locate(self, path: str) -> str:
-        located = join(self._prefix, path)
-        if fault := path_fault(path) or (self._prefix and path_fault(located)):
-            raise Denied("path", f"'{path[:200]}' is no path in the workspace: {fault}")
-        if located.startswith(ASIDE_PREFIX):
-            raise Denied("path", f"names that begin with '{ASIDE_PREFIX}' are the broker's own")
-        self._rules.check_path(located)
-        return located
 
     def _deny(self, reason: str, path: str, problem: str) -> Denied:
         return Denied(reason, f"'{below(self._prefix, path) or '.'}' {problem}")

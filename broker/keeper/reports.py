@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from broker.protocol.replies import Row, Summary
 from journal.bundle import contents_named, write_bundle
+from journal.coverage import coverage_of, verdict_of_all
 from journal.entries import Change
 from journal.errors import Refused
 from journal.intervals import Commitment
@@ -27,6 +28,7 @@ def summarize(journal: Journal, interval: str) -> Summary:
     commitment = commitment_in(signed_commitment)
     seal = seal_in(signed_seal) if signed_seal else None
     tally = seal.tally if seal else deepcopy(journal.intervals[interval].tally)
+    coverage = coverage_of(commitment, tally)
     return Summary(
         id=interval,
         workspace=commitment.authority.workspace,
@@ -44,6 +46,8 @@ def summarize(journal: Journal, interval: str) -> Summary:
         confinement=commitment.confinement,
         custody=commitment.custody,
         does_not_assert=commitment.limits_of_claim,
+        coverage=coverage,
+        verdict=coverage.verdict if seal else verdict_of_all([coverage.verdict, "not_established"]),
         versions_read=tally.reads,
         connections_made=tally.connections,
         connections_refused=tally.refused_connections,

@@ -61,7 +61,7 @@ class Workspace:
         self._real: RealTree | None = None
         self._mark: recovery.AppliedMark | None = None
         # Whether the worker's cache describes the recorded tree, so that a scan need report only differences.
-        self._in_step = False
+        self._in_step = self._is_closed = False
         self._live_runs: set[str] = set()
         # Replaced whole, so that other threads can read it.
         self.open_intervals: dict[str, Commitment] = {}
@@ -74,6 +74,8 @@ class Workspace:
     def _loaded(self) -> Iterator[RealTree]:
         """After any unforeseen failure, memory may be ahead of the disk: the next call starts again from the disk."""
         with self.worker.turn():
+            if self._is_closed:
+                raise Busy(f"{self.path} was being unloaded: try again")
             self._check_disk()
             try:
                 if self.worker.was_replaced() and self._real:
@@ -282,8 +284,11 @@ class Workspace:
         commitment = self.open_intervals.get(submission.interval)
         if not self._real or not commitment or len(submission.operations) != 1 or not submission.contents:
             return False
-        # A view's thread may have the turn.
-        if any(c.confinement and c.confinement.workspace == "view" for c in self.open_intervals.values()):
+        # A view's or a proxy's thread may have the turn.
+        confined = (each.confinement for each in self.open_intervals.values() if each.confinement)
+        if any(each.workspace == "view" or each.network == "proxy" for each in confined):
+            return False
+        if not self.worker.is_quiet():
             return False
         journal = self._real.journal
         try:
@@ -291,7 +296,7 @@ class Workspace:
         except Damaged:
             return False
         largest = max(submission.contents[0].size, old.size if old else 0)
-        return largest <= INLINE_BYTES and journal.tail_length + 1 < SNAPSHOT_EVERY and self.worker.is_quiet()
+        return largest <= INLINE_BYTES and journal.tail_length + 1 < SNAPSHOT_EVERY
 
     def poll(self) -> None:
         """Record what the watch has reported."""
@@ -396,6 +401,7 @@ class Workspace:
                         self._snapshot(real, stopped=True)
                     self._save_cache(real.journal)
         finally:
+            self._is_closed = True
             self._unload()
             self.lapses.pulse.stop()
             self.worker.close()

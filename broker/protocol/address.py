@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 SOCKET_NAME = "broker.sock"
+SYSTEM_CONFIGURATION, SYSTEM_SOCKET = "/etc/observer/broker.toml", "/run/observer/broker.sock"
 
 
 def default_home() -> str:

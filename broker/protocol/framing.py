@@ -26,8 +26,13 @@ class FrameBuffer:
     def __init__(self) -> None:
         self._bytes = bytearray()
 
-    def __bool__(self) -> bool:
-        return bool(self._bytes)
+    def __len__(self) -> int:
+        return len(self._bytes)
+
+    @property
+    def announced(self) -> int:
+        """The length of the frame that is arriving, once that is known."""
+        return int.from_bytes(self._bytes[:_LENGTH_BYTES]) if len(self._bytes) >= _LENGTH_BYTES else 0
 
     def feed(self, data: bytes) -> None:
         self._bytes += data

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from journal import errors
 from journal.authority import Authority
+from journal.coverage import Coverage, Verdict, verdict_of_all
 from journal.intervals import Confinement, Counts, GapSummary
 from journal.records import Peer
 
@@ -57,6 +58,9 @@ class Summary(Struct, frozen=True):
     confinement: Confinement | None
     custody: str
     does_not_assert: tuple[str, ...]
+    coverage: Coverage
+    # Of the whole run. While the interval is open it is never `clean`.
+    verdict: Verdict
     versions_read: int = 0
     connections_made: int = 0
     connections_refused: int = 0
@@ -68,7 +72,9 @@ class Summary(Struct, frozen=True):
         """A run is complete only if all of it is."""
         is_whole = len(others) + 1 >= len(self.run) and all(other.status == "complete" for other in others)
         status = "incomplete" if self.status == "complete" and not is_whole else self.status
-        return replace(self, status=status, shared=tuple(others))
+        verdicts = [self.verdict, *(other.verdict for other in others)]
+        verdict = verdict_of_all(verdicts if is_whole else [*verdicts, "not_established"])
+        return replace(self, status=status, verdict=verdict, shared=tuple(others))
 
 
 class Row(Struct, frozen=True, omit_defaults=True):
@@ -108,9 +114,18 @@ class BrokerStatus(Struct, frozen=True):
     build: str
     started: str
     embedded: bool
+    health: Literal["ok", "degraded"]
+    problems: list[str]
     log_size: int
     open_intervals: int
     connections: int
+    # What its disk has left, beside the reserve. All that follows counts from the broker's start.
+    free_bytes: int
+    stored_bytes: int
+    requests: dict[str, int]
+    gaps: dict[str, int]
+    sealed: dict[str, int]
+    closed_connections: dict[str, int]
 
 
 class Checked(Struct):

@@ -102,4 +102,16 @@ class Retire(Document, frozen=True, tag="retire"):
     workspace: Workspace
 
 
-Message = Hello | Mount | Open | Submit | Seal | Log | Show | Export | Cat | Pins | Status | Stop | Retire
+class Rotate(Document, frozen=True, tag="rotate"):
+    pass
+
+
+class Check(Document, frozen=True, tag="fsck"):
+    """Without a workspace, all that the peer may read."""
+
+    workspace: Workspace | None = None
+
+
+Message = (
+    Hello | Mount | Open | Submit | Seal | Log | Show | Export | Cat | Pins | Status | Stop | Retire | Rotate | Check
+)

@@ -33,7 +33,7 @@ _EMPTY = hashlib.sha256().hexdigest()
 _KEPT_DRAFTS, _KEPT_DRAFT_BYTES = 8, 64 << 10
 _PAGE = 4096
 _OBEYS_MODES = os.geteuid() != 0
-_PLAUSIBLE_BYTES = 1 << 30
+MAX_OPEN_FILES = 16_384
 
 
 class Handle:
@@ -67,6 +67,7 @@ class Files:
 
     def open(self, node: Node, peer: Peer, flags: int) -> tuple[int, int]:
         """Returns the handle's number and the flags for the kernel."""
+        self._check_open_files()
         self.finish(node)
         access, guarded = flags & os.O_ACCMODE, False
         if access != os.O_RDONLY or flags & os.O_TRUNC:
@@ -86,12 +87,14 @@ class Files:
         return self._new_handle(node, peer, flags, guarded)
 
     def create(self, folder: Node, name: str, peer: Peer, flags: int, mode: int) -> tuple[Node, int, int]:
+        self._check_open_files()
         path = join(self._nodes.path(folder), name)
         self._outbox.check(peer, Write(path, mode), writes=True)
         node = self._nodes.new(stat.S_IFREG, mode)
         node.names.append((folder, name))
         try:
             self._check_quota(node, peer, 0)
+            self._take_room(node, peer, _PAGE)
             draft = self._draft(node, empty=True)
             if flags & os.O_EXCL and name.endswith(".lock"):
                 # It must exclude the host and other runs too, so it has to be there before the reply.
@@ -111,6 +114,10 @@ class Files:
         # The page cache cuts a write in two where it begins inside a page, and each part is a round trip.
         node.bypasses_cache = self._may_bypass_cache and flags & (os.O_ACCMODE | os.O_EXCL) == os.O_WRONLY | os.O_EXCL
         return node, *self._new_handle(node, peer, flags, self._outbox.is_guarded(path))
+
+    def _check_open_files(self) -> None:
+        if len(self.handles) >= MAX_OPEN_FILES:
+            raise fault(errno.ENFILE)
 
     def _new_handle(self, node: Node, peer: Peer, flags: int, guarded: bool) -> tuple[int, int]:
         number, access = next(self._numbers), flags & os.O_ACCMODE
@@ -166,11 +173,13 @@ class Files:
             unsaved = sum(draft.unsaved for draft in drafts) + more
             changes = len(drafts) + (node not in self.unfinished)
             self._outbox.check_quota(peer, Write(self._nodes.path(node)), size, changes, unsaved)
-        if size > _PLAUSIBLE_BYTES and size - node.size > _PLAUSIBLE_BYTES:
-            # A hole costs the agent nothing, but the broker would have to hash and store it.
-            free = os.statvfs(self._spool)
-            if size > free.f_bavail * free.f_frsize:
-                raise fault(errno.EFBIG)
+
+    def _take_room(self, node: Node, peer: Peer, more: int) -> None:
+        """A hole counts too: it costs the agent nothing, but the broker has to store it."""
+        self._outbox.room -= more
+        if self._outbox.room < 0 and node.names:
+            unsaved = sum(other.draft.unsaved for other in self.unfinished if other.draft and other.names)
+            self._outbox.make_room(peer, Write(self._nodes.path(node)), unsaved + more)
 
     def write(self, handle: Handle, offset: int, data: bytes, *, appending: bool) -> None:
         node, peer = handle.node, handle.peer
@@ -178,8 +187,9 @@ class Files:
         # The kernel's idea of the end is out of date if somebody else has appended.
         offset = draft.size if appending else offset
         end = offset + len(data)
-        if self._outbox.limits_size or end > _PLAUSIBLE_BYTES:
+        if self._outbox.limits_size:
             self._check_quota(node, peer, max(draft.size, end), len(data))
+        self._take_room(node, peer, max(len(data), end - draft.size))
         is_full = (
             end > MAX_DELTA_BYTES
             and node.sha256
@@ -200,6 +210,8 @@ class Files:
         for path in paths:
             self._outbox.check(peer, Write(path), writes=True)
         self._check_quota(node, peer, size)
+        if size > node.size:
+            self._take_room(node, peer, size - node.size)
         # Else truncating would wipe out bytes that no version holds.
         if size < node.size and node.writer:
             self.finish(node)

@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from broker import git_guard
+from broker.placing import locate
 from broker.protocol.operations import Chmod, Operation, Special, Write, paths_of
-from broker.seam import ASIDE_PREFIX, DISPLACED, Content, Denial, Intent, Opened, Recorder
+from broker.seam import DISPLACED, Content, Denial, Intent, Opened, Recorder
 from broker.view.nodes import fault
 from journal import clock
 from journal.errors import Denied
@@ -20,6 +21,7 @@ from journal.storage.deltas import Delta
 MAX_AGE_SECONDS = 0.05
 _MAX_ITEMS = 500
 _MAX_BYTES = 16 << 20
+_ROOM_PER_QUESTION = 4 << 20
 _MAX_READS_PER_RECORD = 1000
 # This close to the authority's end, an answer could outlive it on its way to the keeper.
 _EXPIRY_MARGIN_NS = 2_000_000_000
@@ -35,6 +37,7 @@ _ERRNOS = {
     "path": errno.EINVAL,
     "conflict": errno.ESTALE,
     "system": errno.EIO,
+    "no-room": errno.ENOSPC,
 }
 
 
@@ -58,6 +61,8 @@ class Outbox:
         self.is_guarded = lru_cache(maxsize=64)(self._is_guarded)
         # How many promised versions the keeper has refused.
         self.lost = 0
+        # What can be written before the keeper is asked again how much it would store.
+        self.room = 0
         self.on_flushed: Callable[[], None] = lambda: None
 
     def _is_guarded(self, path: str) -> bool:
@@ -78,9 +83,7 @@ class Outbox:
                 real = join(self._prefix, path)
                 if path_fault(real) or (operation.op == "mkdir" and not can_hold_names(real)):
                     raise fault(errno.ENAMETOOLONG)
-                if real.startswith(ASIDE_PREFIX):
-                    raise Denied("path", f"names that begin with '{ASIDE_PREFIX}' are the broker's own")
-                rules.check_path(real)
+                locate(rules, self._prefix, path)
             if writes:
                 self._check_some_content_passes(operation.path)
         except Denied as denial:
@@ -114,6 +117,13 @@ class Outbox:
             self.rules.check_count(spent_changes + changes)
         except Denied as denial:
             raise self.refuse(peer, operation, denial) from None
+
+    def make_room(self, peer: Peer, operation: Operation, size: int) -> None:
+        """`size` is all that open files will add to the store. Only now can their writer still be told."""
+        room = self.recorder.room() - self._bytes - size
+        if room < 0:
+            raise self.refuse(peer, operation, Denied("no-room", "the broker's disk, or your share of it, is full"))
+        self.room = min(room // 2, _ROOM_PER_QUESTION)
 
     def refuse(self, peer: Peer, operation: Operation, denial: Denied) -> OSError:
         self._add(Intent(peer, [operation], denial=Denial(denial.reason, str(denial))))

@@ -3,6 +3,7 @@
 import errno
 import os
 import select
+import sys
 import threading
 import time
 from collections import deque
@@ -13,7 +14,7 @@ from pathlib import Path
 import structlog
 
 from broker.awake import stay_awake_for
-from broker.seam import Recorder
+from broker.seam import Recorder, Worker
 from broker.view import wire
 from broker.view.files import Files
 from broker.view.kernel import Kernel, Unmounted
@@ -29,18 +30,20 @@ from journal.records import Peer
 _IDLE_COMMIT_SECONDS = 0.01
 _LOCK_RETRY_SECONDS = 0.01
 _ASKS_NOTHING = frozenset((wire.Opcode.WRITE, wire.Opcode.SETATTR, wire.Opcode.RELEASE, wire.Opcode.FORGET))
+# The opcode's low byte, which tells these apart.
+_OPCODE_AT = 4 if sys.byteorder == "little" else 7
 _NO_REPLY = (wire.Opcode.FORGET, wire.Opcode.BATCH_FORGET, wire.Opcode.INTERRUPT)
 
 log = structlog.get_logger()
 
 
 class View:
-    """Owns the descriptor `device`. Its methods are for other threads, and block."""
+    """See `broker.seam.MountedView`. It owns the descriptor `device`. Its methods are for other threads, and block."""
 
-    def __init__(self, device: int, owner: Peer, mount_points: list[str]) -> None:
+    def __init__(self, device: int, owner: Peer, mount_points: list[str], spool: Path) -> None:
         os.set_blocking(device, False)
         self._kernel = Kernel(device)
-        self._owner = owner
+        self._owner, self._spool = owner, spool
         self._lookups = Lookups(Nodes(self._kernel, mount_points), owner)
         self._handlers: dict[int, Handler] = self._lookups.handlers
         self._unknown = errno.EACCES
@@ -52,7 +55,7 @@ class View:
             self._poll.register(fd, select.POLLIN)
         self._is_stopping = False
         # Why something that the agent was told may not have been recorded.
-        self.failure = ""
+        self._failure = ""
         self._thread = threading.Thread(target=self._run, name="view", daemon=True)
         self._thread.start()
 
@@ -60,7 +63,10 @@ class View:
         self._errands.append(errand)
         os.eventfd_write(self._wake, 1)
 
-    def activate(self, worker: LocalWorker, recorder: Recorder, commitment: Commitment, spool: Path) -> None:
+    def activate(self, worker: Worker, recorder: Recorder, commitment: Commitment) -> None:
+        assert isinstance(worker, LocalWorker)
+        spool = self._spool
+
         def begin() -> None:
             self._mediation = _Mediation(self._lookups, self._kernel, self._owner, worker, recorder, commitment, spool)
             self._handlers, self._unknown = self._mediation.operations.handlers, errno.ENOSYS
@@ -77,7 +83,6 @@ class View:
             os.eventfd_write(self._wake, 1)
 
     def settle(self) -> None:
-        """Returns once the view's changes are committed, and the kernel has dropped what others changed."""
         done = threading.Event()
 
         def errand() -> None:
@@ -89,11 +94,12 @@ class View:
         while not done.wait(0.1) and self._thread.is_alive():
             pass
 
-    def stop(self) -> None:
-        """Commit all that is left. From then on, every use of the mount fails."""
+    def stop(self) -> str:
+        """From then on, every use of the mount fails."""
         self._ask(lambda: setattr(self, "_is_stopping", True))
         self._thread.join()
         os.close(self._wake)
+        return self._failure
 
     def _run(self) -> None:
         try:
@@ -103,7 +109,7 @@ class View:
                 self._mediation.finish()
         except Exception as error:
             log.exception("view_failed")
-            self.failure = f"the view failed: {error}"
+            self._failure = f"the view failed: {error}"
         finally:
             if self._mediation:
                 self._mediation.close(self._hear)
@@ -128,7 +134,7 @@ class View:
                 if not (request := stay_awake_for(receive)):
                     patience = mediation.patience() if mediation else None
                     events = poll(None if patience is None else patience * 1000)
-                elif wire.IN_HEADER.unpack_from(request)[1] not in _ASKS_NOTHING:
+                elif request[_OPCODE_AT] not in _ASKS_NOTHING:
                     # What somebody did before this request must show in its answer.
                     events = poll(0)
             if events != only_a_request and (events or not request):

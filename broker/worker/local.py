@@ -1,4 +1,4 @@
-"""The worker that runs in the broker's own process."""
+"""One workspace's worker, in the process that touches its files."""
 
 import os
 import threading
@@ -9,7 +9,7 @@ from copy import copy
 from itertools import count
 
 from broker.protocol.replies import Progress
-from broker.seam import ASIDE_PREFIX, Applied, Aside, Blindness, Findings, Sighting, Step
+from broker.seam import ASIDE_PREFIX, Applied, Aside, Blindness, Descriptor, Findings, Sighting, Step
 from broker.worker import cache
 from broker.worker.apply import Transaction
 from broker.worker.cache import Folder, Seen
@@ -26,6 +26,16 @@ _LARGE_BYTES, _REHASH_RATE = 4 << 20, 50 << 20
 
 # Takes the folders and names that changed, where None stands for all names, and whether the broker changed them.
 Listener = Callable[[list[tuple[str, str | None]], bool], None]
+
+
+def open_workspace(path: bytes) -> int:
+    """Its path may pass through no link."""
+    root = os.open("/", os.O_PATH)
+    try:
+        with entered(root, spell(path.lstrip(b"/"))) as fd:
+            return os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=fd)
+    finally:
+        os.close(root)
 
 
 class LocalWorker:
@@ -63,12 +73,7 @@ class LocalWorker:
 
     def attach(self) -> None:
         self.detach()
-        root = os.open("/", os.O_PATH)
-        try:
-            with entered(root, spell(self._path.lstrip(b"/"))) as fd:
-                self._fd = os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=fd)
-        finally:
-            os.close(root)
+        self._fd = open_workspace(self._path)
         self._mounts = Mounts(spell(self._path))
         self._folders = OpenFolders(self._fd)
 
@@ -92,6 +97,7 @@ class LocalWorker:
         return Scan(self._top, self._fd, self._watch, self._disposal.relinked, self._progress)
 
     def rescan(self, *, complete: bool) -> Findings:
+        self._progress = Progress()
         return self._rescan(self._watch.take_prompts(), complete=complete)
 
     def _rescan(self, prompted: list[str], *, complete: bool) -> Findings:
@@ -230,10 +236,10 @@ class LocalWorker:
                 return None
             raise
 
-    def read(self, path: str) -> int:
+    def read(self, path: str) -> Descriptor:
         parent, name = split(path)
         self._folders.forget(if_many=True)
-        return open_file(self._folders[parent], unspell(name))[0]
+        return Descriptor(open_file(self._folders[parent], unspell(name))[0])
 
     def stage(self, steps: Sequence[Step], modified_ns: int, *, later: bool = False) -> int:
         transaction = Transaction(self._top, self._folders, self._watch, self._disposal, modified_ns)

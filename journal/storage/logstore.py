@@ -232,9 +232,11 @@ class LogStore:
     def commitments(self, id_prefix: str, limit: int, visible: Callable[[Logged], bool] = bool) -> list[Logged]:
         return self._look_up(_BY_INTERVAL["commitment"] + id_prefix.encode(), limit, visible)
 
-    def commitments_in(self, workspace: Place, limit: int | None) -> list[Logged]:
+    def commitments_in(
+        self, workspace: Place, limit: int | None, visible: Callable[[Logged], bool] = bool
+    ) -> list[Logged]:
         """Newest first."""
-        return self._look_up(_BY_WORKSPACE + workspace.digest, limit)
+        return self._look_up(_BY_WORKSPACE + workspace.digest, limit, visible)
 
     def leaves_of(self, chain: Place, first: int) -> list[Leaf]:
         """From leaf number `first` on."""

@@ -6,16 +6,11 @@ from dataclasses import dataclass, field
 
 from broker.protocol.replies import Row
 from journal.paths import join, split
-from observer.cli.output import plural
+from observer.cli.output import EXAMPLES, listed, plural
 
-_EXAMPLES = 5
 _GROUPS = ("added", "changed", "removed", "transient")
 
 _Version = tuple[str, str | None, str | None]  # type, digest or target, mode
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:_EXAMPLES]) + (f" and {len(names) - _EXAMPLES:,} more" if len(names) > _EXAMPLES else "")
 
 
 @dataclass(slots=True)
@@ -128,11 +123,11 @@ class Effects:
         groups = self._groups() | {"connected": list(self._connections["allowed"])}
         counts = [f"{len(groups[group]):,} {group}" for group in (*_GROUPS, "moved") if groups[group]]
         counts += [f"{self._denials.total():,} denied"] if self._denials else []
-        lines = [f"{title:<11}{_listed(items)}" for title, items in groups.items() if items]
+        lines = [f"{title:<11}{listed(items)}" for title, items in groups.items() if items]
         if self._in_git:
             lines.append(f"{'git':<11}{plural(self._in_git, 'change')} in its own folder")
         for title, reasons in (("denied", self._denials), ("refused", self._connections["refused"])):
-            lines += [f"{title:<11}{reason}" for reason in list(reasons)[:_EXAMPLES]]
-            if len(reasons) > _EXAMPLES:
-                lines.append(f"{title:<11}and {len(reasons) - _EXAMPLES:,} more")
+            lines += [f"{title:<11}{reason}" for reason in list(reasons)[:EXAMPLES]]
+            if len(reasons) > EXAMPLES:
+                lines.append(f"{title:<11}and {len(reasons) - EXAMPLES:,} more")
         return ", ".join(counts) or "no file changed", lines

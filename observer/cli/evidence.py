@@ -2,11 +2,17 @@
 
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 
+import msgspec
+
+from broker.protocol.replies import Summary
 from broker.protocol.requests import Pins
+from journal.errors import Refused, WrongCall
 from journal.log.heads import Trust
 from observer.cli import options, output
 from observer.cli.summaries import headline
+from observer.client import calls
 from observer.client.blocking import Client
 from observer.client.core import Call
 
@@ -14,12 +20,29 @@ from observer.client.core import Call
 def export(arguments: Namespace) -> None:
     workspace = options.workspace_of(arguments)
     with Client() as client, output.OutputFile(arguments.output).writing() as file:
-        since = arguments.since or ()
-        summary = client.export(file.write, workspace, arguments.interval, contents=arguments.contents, since=since)
+        if arguments.format == "bundle":
+            since = arguments.since or ()
+            summary = client.export(file.write, workspace, arguments.interval, contents=arguments.contents, since=since)
+        else:
+            summary = _export_coverage(client, file.write, workspace, arguments)
     if arguments.json:
         output.print_json(summary, sys.stderr if arguments.output == "-" else sys.stdout)
     else:
         output.say(f"exported {headline(summary)}", sys.stderr)
+
+
+def _export_coverage(client: Client, write: Callable[[bytes], object], workspace: str, arguments: Namespace) -> Summary:
+    from observer.formats.monitor_coverage import record_of
+
+    if arguments.contents or arguments.since:
+        raise WrongCall("--contents and --since go with --format bundle")
+    summary = client.perform(calls.showing(workspace, arguments.interval, lambda _: None, reads=False))
+    if not all(part.sealed for part in (summary, *summary.shared)):
+        raise Refused(f"interval {summary.id} is still open: only a sealed one can be exported")
+    write(
+        msgspec.json.format(msgspec.json.encode(record_of(summary, client.perform(Call(Pins(), Trust)).origin))) + b"\n"
+    )
+    return summary
 
 
 def _pins() -> Trust:

@@ -1,26 +1,27 @@
 """`observer broker`, and the version."""
 
 import os
-import pwd
 from argparse import Namespace
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
 from broker.protocol import requests
-from broker.protocol.address import SOCKET_NAME, default_home
+from broker.protocol.address import SOCKET_NAME, SYSTEM_CONFIGURATION, SYSTEM_SOCKET, default_home
 from broker.protocol.replies import BrokerStatus, Done
 from isolation.processes import has_exited
 from journal.errors import Busy, Unreachable, WrongCall
-from journal.paths import below
-from observer.cli import options, output
+from observer.cli import metrics, options, output
+from observer.cli.exits import UNDECIDABLE, YES
 from observer.client.blocking import Client
 from observer.client.core import Call
 from observer.client.dialing import configured_socket
 from observer.client.places import absolute
 
 _STOP_SECONDS = 120
+_FLAGS = {"serve": ("home", "guard", "config", "spawner"), "status": ("prometheus",), "install": ("dry_run",)}
 
 
 def version(_: Namespace) -> None:
@@ -29,42 +30,77 @@ def version(_: Namespace) -> None:
     output.say(f"observer {installed('observer-broker')}")
 
 
-def broker(arguments: Namespace) -> None:
-    if arguments.action != "serve" and (arguments.home or arguments.guard):
-        raise WrongCall("--home and --guard go with `broker serve`. Elsewhere, set OBSERVER_HOME")
-    {"serve": _serve, "status": _status, "stop": _stop, "retire": _retire}[arguments.action](arguments)
+def broker(arguments: Namespace) -> int | None:
+    for action, flags in _FLAGS.items():
+        if arguments.action != action and (flag := next((f for f in flags if getattr(arguments, f)), None)):
+            elsewhere = ". Elsewhere, set OBSERVER_HOME" if flag == "home" else ""
+            raise WrongCall(f"--{flag.replace('_', '-')} goes with `broker {action}`{elsewhere}")
+    actions: dict[str, Callable[[Namespace], int | None]] = {
+        "serve": _serve,
+        "status": _status,
+        "stop": _stop,
+        "rotate": _rotate,
+        "retire": _retire,
+        "install": _install,
+    }
+    return actions[arguments.action](arguments)
 
 
 def _serve(arguments: Namespace) -> None:
     from broker.daemon.server import Settings, serve
 
     home = Path(arguments.home or default_home()).resolve()
-    socket = Path(configured_socket(arguments.socket) or home / SOCKET_NAME).absolute()
-    guarded = dict(map(_guard, arguments.guard or ()))
-    if any(below(outer, inner) for outer in guarded for inner in guarded):
-        raise WrongCall("one guarded folder lies inside another")
-    serve(Settings(home, socket, guarded))
+    socket = Path(arguments.socket or os.environ.get("OBSERVER_SOCKET") or home / SOCKET_NAME).absolute()
+    serve(Settings(home, socket, arguments.config, arguments.guard or (), arguments.spawner))
 
 
-def _guard(setting: str) -> tuple[str, frozenset[int]]:
-    folder, _, users = setting.rpartition("=")
-    if not os.path.isdir(folder) or os.stat(folder).st_uid != os.geteuid():
-        raise WrongCall(f"--guard {setting}: write DIR=USER[,USER], with a folder that the broker's user owns")
-    try:
-        uids = frozenset(int(user) if user.isdecimal() else pwd.getpwnam(user).pw_uid for user in users.split(","))
-    except KeyError:
-        raise WrongCall(f"--guard {setting}: one of these users does not exist") from None
-    return absolute(folder), uids
+def _install(arguments: Namespace) -> None:
+    from observer.installing import install, planned_files
+
+    files = planned_files()
+    if not arguments.dry_run:
+        install(files)
+    if arguments.json:
+        output.print_json({"installed": not arguments.dry_run, "files": files})
+    elif arguments.dry_run:
+        print("\n".join(f"# {path}\n{text}" for path, text in files.items()), end="")
+    else:
+        output.say(f"the system broker listens at {SYSTEM_SOCKET}; its settings are in {SYSTEM_CONFIGURATION}")
 
 
-def _status(arguments: Namespace) -> None:
+def _status(arguments: Namespace) -> int:
     with Client(arguments.socket, start=False) as client:
         status = client.perform(Call(requests.Status(), BrokerStatus))
+    if arguments.prometheus:
+        print("".join(metrics.prometheus_lines(status)), end="")
+        return YES
     if arguments.json:
         output.print_json(status)
     else:
         for name, value in msgspec.structs.asdict(status).items():
-            output.say(f"{name.replace('_', ' '):<16}{value}")
+            output.say(f"{name.replace('_', ' '):<20}{_in_words(value)}")
+    return YES if status.health == "ok" else UNDECIDABLE
+
+
+def _in_words(value: object) -> str:
+    if isinstance(value, dict):
+        value = [f"{count} {kind}" for kind, count in value.items() if count]
+    return (", ".join(value) or "none") if isinstance(value, list) else str(value)
+
+
+def _rotate(arguments: Namespace) -> None:
+    from journal.log.heads import Trust
+    from journal.signatures import key_id
+
+    with Client(arguments.socket) as client:
+        handover = client.perform(Call(requests.Rotate(), Trust)).handovers[-1].body
+    old, new = (key_id(bytes.fromhex(key)) for key in (handover.old, handover.new))
+    if arguments.json:
+        output.print_json({"old": old, "new": new, "leaf": handover.index})
+    else:
+        output.say(
+            f"handed over from key {old} to {new}; give consumers a new `observer trust`, so that they drop the old"
+        )
 
 
 def _stop(arguments: Namespace) -> None:

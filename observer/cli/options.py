@@ -47,7 +47,8 @@ def settings_of(arguments: Namespace) -> "Settings":
 
 
 def declaration_of(arguments: Namespace) -> "Declaration | None":
-    from observer.admission.documents import Declaration, read_json
+    from journal.files import read_json
+    from observer.admission.documents import Declaration
 
     return read_json(arguments.declaration, Declaration, "declaration") if arguments.declaration else None
 

@@ -9,6 +9,8 @@ from typing import BinaryIO, TextIO
 
 from journal.errors import WrongCall
 
+EXAMPLES = 5
+
 
 def inert(text: str) -> str:
     if text.isprintable():
@@ -33,6 +35,10 @@ def print_json(value: object, file: TextIO | None = None) -> None:
 
 def plural(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: list[str]) -> str:
+    return ", ".join(names[:EXAMPLES]) + (f" and {len(names) - EXAMPLES:,} more" if len(names) > EXAMPLES else "")
 
 
 class OutputFile:

@@ -107,7 +107,7 @@ def _log(parser: Parser) -> None:
 
 def _export(parser: Parser) -> None:
     _interval(parser)
-    parser.add_argument("--format", choices=["bundle"], default="bundle")
+    parser.add_argument("--format", choices=["bundle", "monitor-coverage"], default="bundle")
     parser.add_argument("-o", "--output", required=True, metavar="FILE", help="or - for standard output")
     parser.add_argument("--contents", action="store_true", help="include the bytes that were written and replaced")
     parser.add_argument("--since", type=values.count, action="append", metavar="SIZE", help="prove the log from here")
@@ -116,6 +116,10 @@ def _export(parser: Parser) -> None:
 def _verify(parser: Parser) -> None:
     parser.add_argument("bundle", metavar="BUNDLE", help="or - for standard input")
     parser.add_argument("--trust", required=True, metavar="FILE", help="from `observer trust`")
+
+
+def _coverage(parser: Parser) -> None:
+    parser.add_argument("record", metavar="RECORD", help="anyone's monitor-coverage record, in JSON")
 
 
 def _admit(parser: Parser) -> None:
@@ -145,11 +149,19 @@ def _show(parser: Parser) -> None:
 
 
 def _broker(parser: Parser) -> None:
-    parser.add_argument("action", choices=["serve", "status", "stop", "retire"])
+    parser.add_argument("action", choices=["serve", "status", "stop", "rotate", "retire", "install"])
+    parser.add_argument("--prometheus", action="store_true", help="with status: print Prometheus's text form")
+    parser.add_argument("--dry-run", action="store_true", help="with install: print the files, and change nothing")
     add = parser.add_argument_group("serve").add_argument
     add("--home", metavar="DIR", help="the state folder (default: OBSERVER_HOME)")
     add("--socket", metavar="PATH", help="default: OBSERVER_SOCKET, else broker.sock in the state folder")
     add("--guard", action="append", metavar="DIR=USER[,USER]", help="let these users change a folder of the broker's")
+    add("--config", metavar="FILE", help="guarded folders and disk shares, in TOML; SIGHUP reads it again")
+    add("--spawner", metavar="PATH", help="serve every user, by workers that are started at this socket")
+
+
+def _fsck(parser: Parser) -> None:
+    parser.add_argument("--all", action="store_true", help="every workspace whose history you may read")
 
 
 _COMMANDS: dict[str, tuple[str, str, Callable[[Parser], object]]] = {
@@ -169,11 +181,17 @@ _COMMANDS: dict[str, tuple[str, str, Callable[[Parser], object]]] = {
     "trust": ("evidence.trust", "print the pins that a consumer needs: keys and log head", lambda _: None),
     "key": ("evidence.key", "print the broker's public key as PEM", lambda _: None),
     "verify": ("consuming.verify_bundle", "check a bundle offline", _verify),
+    "coverage": ("coverage.coverage", "judge whether a monitor-coverage record supports its verdict", _coverage),
     "declare": ("consuming.declare", "record, before a run, what you will admit", _declare),
     "admit": ("consuming.admit", "accept a bundle, at most once", _admit),
     "doctor": ("doctor.doctor", "check all that a run needs, and name each fix", _doctor),
+    "fsck": ("checking.fsck", "check journal, log, store and tree against each other", _fsck),
     "probe": ("plugins.run", "test the sandbox's boundary, beside an unconfined control", _probe),
-    "broker": ("operating.broker", "serve, ask or stop the broker, or retire a damaged chain", _broker),
+    "broker": (
+        "operating.broker",
+        "install, serve, ask or stop the broker, rotate its key, or retire a chain",
+        _broker,
+    ),
 }
 
 

@@ -70,6 +70,7 @@ def _facts(summary: Summary) -> list[tuple[str, str]]:
         ("network", "open (not observed)" if launch and launch.network == "open" else ""),
         ("before", summary.before_root),
         ("after", summary.after_root or ""),
+        ("coverage", summary.verdict),
         ("requests", counts_text(summary.counts)),
         ("read", plural(summary.versions_read, "version") if summary.versions_read else ""),
         *(("shared", f"{other.workspace}: {counts_text(other.counts)}") for other in summary.shared),

@@ -37,4 +37,6 @@ def row_text(row: Row, own_actor: str) -> str:
         what += f" ({plural(row.size, 'byte')})"
     if row.actor not in (own_actor, "outside"):
         what += f" [by {row.agent}, interval {(row.interval or '')[:SHORT_ID]}]"
+    if row.since:
+        what += f" from {row.since[:19]}Z to {row.time[:19]}Z"
     return f"{row.outcome:<9}{what}" + (f": {row.detail}" if row.detail else "")

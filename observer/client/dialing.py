@@ -6,12 +6,15 @@ import socket
 import sys
 from contextlib import suppress
 
-from broker.protocol.address import SOCKET_NAME, default_home, short_address
+from broker.protocol.address import SOCKET_NAME, SYSTEM_CONFIGURATION, SYSTEM_SOCKET, default_home, short_address
 from journal.errors import Refused, Unreachable
 
 
 def configured_socket(address: str | None) -> str | None:
-    return address or os.environ.get("OBSERVER_SOCKET") or None
+    """Once the system broker is installed, only `OBSERVER_HOME` asks for an embedded one."""
+    if given := address or os.environ.get("OBSERVER_SOCKET"):
+        return given
+    return SYSTEM_SOCKET if not os.environ.get("OBSERVER_HOME") and os.path.exists(SYSTEM_CONFIGURATION) else None
 
 
 def _connect(path: str) -> socket.socket:

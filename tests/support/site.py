@@ -113,10 +113,10 @@ class Site:
             ask.summary = process.communicate(timeout=60)[1].decode()
             ask.status = process.returncode
 
-    def admit(self):
-        """Verify the latest run against the real tree, and admit it under the default policy."""
+    def admit(self, policy=""):
+        """Verify the latest run against the real tree, and admit it under the default policy, or this one."""
         assert self.verify()["after_root"] == root_of(self.workspace)
-        (self.out / "policy.toml").touch()
+        (self.out / "policy.toml").write_text(policy)
         store = self.store(f"{os.urandom(4).hex()}.db")
         self("admit", self.out / "bundle", "--store", store, "--policy", self.out / "policy.toml")
 

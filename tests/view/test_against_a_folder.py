@@ -23,9 +23,11 @@ def test_random_calls_give_what_a_plain_folder_gives(either_site, seed):
     assert int(site.agent(script, "--scratch", "~/plain", "--read", program).stdout) > 500
     (plain,) = Path(site.env["HOME"]).glob(".cache/observer/scratch/plain-*")
     shown = site.json("show")
-    assert (shown["gaps"], site.denials()) == ([], [])
+    # The calls may leave a folder that its owner cannot enter, and then the last scan could not either.
+    assert {gap["reason"] for gap in shown["gaps"]} <= ({"unobserved"} if site.uid or os.geteuid() else set())
+    assert site.denials() == []
     if os.geteuid() != 0:
         site.host(f"chmod -R u+rX . {plain}; observer run -- true")
     assert root_of(site.workspace) == root_of(plain)
     assert times_of(site.workspace) == times_of(plain)
-    site.admit()
+    site.admit('accept_gaps = ["unobserved"]')

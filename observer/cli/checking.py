@@ -1,0 +1,39 @@
+"""`observer fsck`."""
+
+from argparse import Namespace
+
+from broker.protocol.replies import Checked, Done
+from broker.protocol.requests import Check
+from observer.cli import options, output
+from observer.cli.exits import REFUSED, YES
+from observer.cli.output import plural
+from observer.client import calls
+from observer.client.blocking import Client
+from observer.client.core import Call
+from observer.client.places import absolute
+
+
+def fsck(arguments: Namespace) -> int:
+    results: list[Checked] = []
+    request = Check(None if arguments.all else absolute(options.workspace_of(arguments)))
+    with Client() as client:
+        client.perform(Call(request, Done, sink=calls.lines_of(Checked, results.append)))
+    log, *workspaces = results
+    is_clean = not any(result.problems for result in results)
+    if arguments.json:
+        output.print_json({"clean": is_clean, "log": log.problems, "workspaces": workspaces})
+    for result in () if arguments.json else results:
+        output.say(f"{'DAMAGED' if result.problems else 'clean':<9}{_subject(result)}")
+        for problem in result.problems:
+            output.say(f"         {problem}")
+        if result.differences and not result.problems:
+            output.say(f"         changed since its last interval: {output.listed(result.differences)}")
+    return YES if is_clean else REFUSED
+
+
+def _subject(result: Checked) -> str:
+    if not result.workspace:
+        return "the log"
+    counts = ((result.intervals, "interval"), (result.records, "record"), (result.contents, "content"))
+    owner = "" if result.owner is None else f" (uid {result.owner})"
+    return f"{result.workspace}{owner}: {', '.join(plural(*count) for count in counts)}"

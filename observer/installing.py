@@ -1,0 +1,85 @@
+"""Installing the system broker: its units, its user and its folders."""
+
+import os
+import re
+import stat
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Iterator
+from pathlib import Path
+
+from broker.protocol.address import SYSTEM_CONFIGURATION
+from isolation.programs import _steps, is_within
+from journal.errors import Refused
+from observer.runs.installation import own_code
+
+_UNITS = ("observer.socket", "observer.service", "observer-worker.socket", "observer-worker@.service")
+_PLACES = {
+    **{f"/etc/systemd/system/{unit}": unit for unit in _UNITS},
+    **{f"/etc/systemd/system/{unit}.d/hardening.conf": "hardening.conf" for unit in _UNITS if "service" in unit},
+    "/etc/sysusers.d/observer.conf": "sysusers.conf",
+    "/etc/tmpfiles.d/observer.conf": "tmpfiles.conf",
+    SYSTEM_CONFIGURATION: "broker.toml",
+}
+_HIDDEN_FROM_THE_BROKER = ("/home", "/root", "/tmp", "/var/tmp", "/run")
+_COMMAND = Path("/usr/local/bin/observer")
+
+
+def planned_files() -> dict[str, str]:
+    if not re.fullmatch(r"[\w/.+-]+", sys.executable):
+        raise Refused(
+            f"a unit cannot name {sys.executable}: install Observer under a plain path, such as /opt/observer"
+        )
+    templates = Path(sysconfig.get_path("data"), "share/observer/systemd")
+    return {
+        place: (templates / name).read_text().replace("@PYTHON@", sys.executable) for place, name in _PLACES.items()
+    }
+
+
+def _code() -> Iterator[str]:
+    """All that decides what the broker runs."""
+    for top in {*own_code("/root"), sysconfig.get_path("stdlib")}:
+        yield from _steps(top)
+        # Of a system's own folders, only Python's part is ours to judge.
+        if top.startswith(sys.prefix + "/") or os.path.exists(f"{top}/__init__.py"):
+            for folder, subfolders, files in os.walk(top):
+                yield from (os.path.join(folder, name) for name in (*subfolders, *files))
+
+
+def _check_installation() -> None:
+    fix = "As root: python3 -m venv /opt/observer, and install Observer there"
+    if sys.prefix == sys.base_prefix:
+        raise Refused(f"the system broker needs a virtual environment of its own. {fix}")
+    for path in _code():
+        status = os.lstat(path)
+        needed = stat.S_IXOTH if stat.S_ISDIR(status.st_mode) else stat.S_IROTH
+        if is_within(path, _HIDDEN_FROM_THE_BROKER) or not status.st_mode & needed:
+            raise Refused(f"the broker's user could not read {path}. {fix}, with umask 022")
+        if not stat.S_ISLNK(status.st_mode) and (status.st_uid or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)):
+            raise Refused(f"somebody other than root can change {path}, and with it the broker. {fix}")
+
+
+def _run(*command: str) -> None:
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise Refused(f"`{' '.join(command)}` failed: {done.stderr.strip()}")
+
+
+def install(files: dict[str, str]) -> None:
+    """It can be repeated, and after an upgrade it must be. The configuration and the state are kept."""
+    if os.geteuid() != 0 or not os.path.isdir("/run/systemd/system"):
+        raise Refused("installing the system broker needs root, on a machine that runs systemd")
+    _check_installation()
+    os.umask(0o022)
+    for place, text in files.items():
+        if place != SYSTEM_CONFIGURATION or not os.path.exists(place):
+            Path(place).parent.mkdir(parents=True, exist_ok=True)
+            Path(place).write_text(text)
+    if not os.path.lexists(_COMMAND):
+        _COMMAND.symlink_to(Path(sys.executable).with_name("observer"))
+    _run("systemd-sysusers", "observer.conf")
+    _run("systemd-tmpfiles", "--create", "observer.conf")
+    _run("systemctl", "daemon-reload")
+    _run("systemctl", "enable", "observer.socket", "observer.service")
+    _run("systemctl", "restart", "observer.service")
