@@ -21,11 +21,11 @@ _END = "--end--"
 _OPEN_FUSE = "mount -t tmpfs fuse /mnt; mknod -m 666 /mnt/fuse c 10 229; mount --bind /mnt/fuse /dev/fuse"
 
 
-def wait_for(condition, seconds=30):
+def wait_for(condition, seconds=30, pause=0.01):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.01)
+        time.sleep(pause)
     return result
 
 

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 from hashlib import sha256
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,7 @@ from tests.support.installs import chown
 from tests.support.reference import root_of
 from tests.support.site import kill, wait_for
 from tests.support.system import BROKER, FIRST, NO_ACCOUNT, SECOND, TEAM
-from tests.support.web import Web
+from tests.support.web import serving
 
 SECRET = "the-first-users-secret"
 
@@ -44,9 +45,8 @@ def test_a_run_is_signed_by_another_user_and_changes_files_as_its_own(system, fi
 
 
 def test_the_keeper_has_no_privilege_and_no_hold_on_a_view_or_the_network(system, first):
-    web = Web()
-    with first.shell("--forward", str(web.port)) as ask:
-        assert ask(f"curl -sS -o /dev/null -w '%{{http_code}}' http://localhost:{web.port}/") == "200"
+    with serving(BaseHTTPRequestHandler) as web, first.shell("--forward", str(web.server_port)) as ask:
+        assert ask(f"curl -sS -o /dev/null -w '%{{http_code}}' http://localhost:{web.server_port}/") == "501"
         keeper, worker = system.keeper.pid, system.worker_of(FIRST)
         held = {pid: [os.readlink(fd) for fd in Path(f"/proc/{pid}/fd").iterdir()] for pid in (keeper, worker)}
         assert [any(name.endswith("fuse") for name in held[pid]) for pid in (keeper, worker)] == [False, True]
