@@ -20,6 +20,8 @@ _SYSTEM = (
     "/nix/store",
     "/sys/devices/system/cpu",
 )
+# Mounted on demand, and such a mount would arrive in the sandbox writable.
+_BINARY_FORMATS = "/proc/sys/fs/binfmt_misc"
 _HARMLESS_VARIABLES = ("TERM", "COLORTERM", "NO_COLOR", "LANG", "LANGUAGE", "TZ", "USER", "LOGNAME", "SHELL")
 _GIT_IDENTITY = ("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL")
 
@@ -27,7 +29,21 @@ _GIT_IDENTITY = ("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "G
 def system_layout() -> Layout:
     links = {path: os.readlink(path) for path in _SYSTEM if os.path.islink(path)}
     shown = {path: path for path in _SYSTEM if path not in links and os.path.isdir(path)}
-    return Layout(["/tmp", "/var/tmp", "/run"], shown, links)
+    controls = {path: path for path in _kernel_controls()}
+    covered = [_BINARY_FORMATS] if controls and os.path.isdir(_BINARY_FORMATS) else []
+    return Layout(["/tmp", "/var/tmp", "/run"], shown | controls, links, covered_folders=covered)
+
+
+def _kernel_controls() -> Iterator[str]:
+    """What in /proc obeys uid 0 without any capability, such as the sysctl that names a program for core dumps.
+
+    Others cannot write there, and could start no sandbox of their own below a /proc that is partly covered.
+    """
+    if os.geteuid() == 0:
+        for entry in os.scandir("/proc"):
+            is_global = not entry.name.isdecimal() and not entry.is_symlink()
+            if is_global and (entry.is_dir() or entry.stat().st_mode & stat.S_IWUSR):
+                yield entry.path
 
 
 def lay_out(
@@ -49,7 +65,7 @@ def lay_out(
         place for place in (*system.private, home) if place not in ("/", *writable) and not is_within(place, shown)
     ]
     placeable = {place: text for place, text in files.items() if not is_within(place, shown)}
-    return cover(Layout(private, shown, system.links, writable, placeable), _secrets_in("/etc"))
+    return cover(system._replace(private=private, shown=shown, writable=writable, files=placeable), _secrets_in("/etc"))
 
 
 def cover(layout: Layout, places: Iterable[str]) -> Layout:
