@@ -4,6 +4,7 @@ import os
 from argparse import Namespace
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain, islice
 
 from journal.bundle import MAX_LINE_BYTES
 from journal.errors import BadEvidence, WrongCall
@@ -15,12 +16,14 @@ from observer.admission import gate
 from observer.admission.constraints import Constraints
 from observer.admission.documents import AdmissionPolicy, read_json, read_toml
 from observer.admission.store import Store
-from observer.cli import options, output
+from observer.cli import options, output, plugins
 from observer.cli.exits import REFUSED, UNDECIDABLE, YES
 from observer.cli.output import plural
 from observer.cli.summaries import counts_text
 from observer.client import calls
 from observer.client.places import absolute, spelled
+
+_MAX_PROBE_BYTES = 16 << 20
 
 
 def _lines(path: str) -> Iterator[bytes]:
@@ -28,10 +31,43 @@ def _lines(path: str) -> Iterator[bytes]:
         yield from iter(partial(file.readline, MAX_LINE_BYTES + 1), b"")
 
 
+def _keeping_a_probe(lines: Iterator[bytes], kept: list[bytes]) -> Iterator[bytes]:
+    """A probe's report is read after the verifier is done, and a pipe cannot be read twice. Other bundles stream."""
+    header_and_commitment = list(islice(lines, 2))
+    lines = chain(header_and_commitment, lines)
+    if f'"name":"{plugins.PROBE_INTERVAL}"'.encode() not in b"".join(header_and_commitment):
+        return lines
+
+    def keeping() -> Iterator[bytes]:
+        size = 0
+        for line in lines:
+            size += len(line)
+            if size <= _MAX_PROBE_BYTES:
+                kept.append(line)
+            else:
+                kept.clear()
+            yield line
+
+    return keeping()
+
+
+def _appraise_probe(verified: Verified, lines: list[bytes], trust: Trust) -> plugins.Appraisal | None:
+    # An agent can go by any name, and what it writes is never a probe's report.
+    if verified.commitment.authority.name != plugins.PROBE_INTERVAL or verified.commitment.confinement:
+        return None
+    if not lines:
+        raise BadEvidence(f"a probe's bundle cannot be larger than {_MAX_PROBE_BYTES} bytes")
+    appraisal: plugins.Appraisal = plugins.load("probe").appraise(verified, lines, trust)
+    return appraisal
+
+
 def verify_bundle(arguments: Namespace) -> int:
     trust = read_json(arguments.trust, Trust, "trust file")
+    kept: list[bytes] = []
+    probe = None
     try:
-        verified = verify(_lines(arguments.bundle), trust)
+        verified = verify(_keeping_a_probe(_lines(arguments.bundle), kept), trust)
+        probe = _appraise_probe(verified, kept, trust)
     except BadEvidence as error:
         verdict, status, facts = "refused", REFUSED, {}
         report = {"verified": [], "blocks": [str(error)], "not_checked": ["all that follows that fault"], "limits": []}
@@ -39,14 +75,20 @@ def verify_bundle(arguments: Namespace) -> int:
         complete = all(part.seal.status == "complete" for part in verified.parts)
         verdict, status = ("valid", YES) if complete else ("incomplete", UNDECIDABLE)
         facts, report = _facts(verified), _report(verified, trust)
+        if probe:
+            report["verified"].append("the probe's verdicts, derived again from its observations and its runs' bundles")
+            if probe.status != YES:
+                verdict, status = f"probe {probe.verdict}", probe.status
     if arguments.json:
-        output.print_json({"verdict": verdict, **facts, **report})
+        output.print_json({"verdict": verdict, **facts, **report, **({"probe": probe.facts} if probe else {})})
         return status
     output.say(f"{verdict}: interval {facts['interval']}" if facts else f"{verdict}: {arguments.bundle}")
     titles = ("Verified", "Blocks admission" if facts else "Blocks", "Not checked", "Does not assert")
     for title, lines in zip(titles, report.values(), strict=True):
         for line in [f"{title}:", *(f"  {line}" for line in lines)] if lines else ():
             output.say(line)
+    for line in ("", *probe.lines) if probe else ():
+        output.say(line)
     return status
 
 

@@ -1,9 +1,23 @@
-"""Commands that are found by an entry point. Each is a module with `add_options(parser)` and `run(arguments)`."""
+"""Commands that are found by an entry point. Each is a module with `add_options(parser)` and `run(arguments)`.
+
+That of `probe` also has `appraise(verified, lines, trust)`, which judges the report in a probe's bundle.
+"""
 
 from argparse import Namespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from journal.errors import WrongCall
+
+# The name of the interval that holds a probe's report.
+PROBE_INTERVAL = "observer-probe"
+
+
+class Appraisal(NamedTuple):
+    verdict: str
+    status: int
+    # The same result for --json, and for a person.
+    facts: dict[str, object]
+    lines: list[str]
 
 
 def load(verb: str) -> Any:
