@@ -5,7 +5,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from benchmarks import commands, filesystems, harness, writes
+from benchmarks import commands, filesystems, harness, system, writes
 
 
 def main() -> None:
@@ -14,6 +14,7 @@ def main() -> None:
         "writes": lambda: writes.four_kib(scratch, small(), large()),
         "large-files": lambda: writes.large_files(scratch),
         "commands": lambda: commands.starts(scratch, small(), large()),
+        "system": lambda: system.system_broker(scratch, small()),
         "evidence": lambda: commands.evidence(scratch, small()),
     }
     parser = argparse.ArgumentParser(description=__doc__)

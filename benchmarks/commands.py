@@ -29,7 +29,7 @@ def starts(scratch: Path, small: Path, large: Path) -> None:
 
 
 def evidence(scratch: Path, small: Path) -> None:
-    table("Writes in the interval", "`export`, s", "`verify`, s", "`admit`, s", "`show`, s", "Bundle, MB")
+    table("Writes in the interval", "`export`, s", "`verify`, s", "`admit`, s", "`show`, s", "`fsck`, s", "Bundle, MB")
     bundle, trust, policy, stores = scratch / "bundle", scratch / "trust.json", scratch / "policy.toml", count()
     policy.write_text("accept_unconfined = true")
     run = partial(observer, cwd=small)
@@ -44,11 +44,12 @@ def evidence(scratch: Path, small: Path) -> None:
             trust.write_bytes(run("trust"))
             with Client() as client, client.open(small) as interval:
                 many(lambda name, data, interval=interval: interval.write(f"bench/deep/{name}", data), writes)
-            exported, verified, shown = interleaved(
+            exported, verified, shown, checked = interleaved(
                 3,
                 partial(run, "export", "-o", bundle),
                 partial(run, "verify", bundle, "--trust", trust),
                 partial(run, "show"),
+                partial(run, "fsck"),
             )
-            times = (exported, verified, [admit() for _ in range(3)], shown)
+            times = (exported, verified, [admit() for _ in range(3)], shown, checked)
             row(f"{writes:,}", *(spread(each, 1) for each in times), round(bundle.stat().st_size / 1e6, 1))

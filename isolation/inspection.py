@@ -73,6 +73,12 @@ def inspect_sandbox(pid: int, launcher: int, claim: Claim, on_host: str = "self"
         with open(f"/proc/{pid}/net/dev", "rb") as file:
             interfaces = {line.partition(b":")[0].strip() for line in file if b":" in line}
         _require(interfaces <= _INERT_INTERFACES, "it has a network interface")
+    if status_of(pid)["Uid"].split()[1] == "0":
+        # They obey uid 0 without any capability, and one of them names a program to run on the host.
+        settings = mount_at(mounts, "/proc/sys/kernel")
+        _require(
+            not settings or not settings.writable or settings.type != "proc", "it can change the kernel's settings"
+        )
     _check_descriptors(pid)
     _check_mounts(mounts, host, {mount.device for mount in outside}, claim)
     return Confinement(namespaces, "none", claim.launch.workspace, claim.launch.network)

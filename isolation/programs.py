@@ -13,7 +13,7 @@ def is_within(path: str, places: Collection[str]) -> bool:
     return any(below(place, path) is not None for place in places)
 
 
-def _steps(path: str) -> Iterator[str]:
+def steps_to(path: str) -> Iterator[str]:
     """Each real place that resolving `path` looks at."""
     place, pending, hops = "/", os.path.join(os.getcwd(), path).split("/")[::-1], 0
     while pending and hops < _MAX_LINK_HOPS:
@@ -29,14 +29,14 @@ def _steps(path: str) -> Iterator[str]:
 
 def passes_through(path: str, folders: Collection[str]) -> bool:
     """If so, whoever writes in those folders decides where `path` leads."""
-    return any(below(folder, step) for step in _steps(path) for folder in folders)
+    return any(below(folder, step) for step in steps_to(path) for folder in folders)
 
 
 def _is_in_a_project(folder: str) -> bool:
     home = os.path.realpath(os.path.expanduser("~"))
     if "/node_modules/" in folder or os.path.exists(os.path.join(folder, "../pyvenv.cfg")):
         return True
-    return any(step not in ("/", home) and os.path.lexists(f"{step}/.git") for step in _steps(folder))
+    return any(step not in ("/", home) and os.path.lexists(f"{step}/.git") for step in steps_to(folder))
 
 
 def host_program(name: str, workspaces: Collection[str] = ()) -> str | None:

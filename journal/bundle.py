@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 from journal.canonical import Count, Digest, Document, encode
+from journal.errors import BadEvidence
 from journal.log.heads import LogProof
 from journal.records import Gap, Record
 from journal.signatures import Signed
@@ -35,6 +36,12 @@ class Piece(Document, frozen=True):
     data: bytes
 
 
+def check_size(size: int = 0, nodes: int = 0) -> None:
+    if size > MAX_BUNDLE_BYTES or nodes > MAX_NODES:
+        limits = f"{MAX_BUNDLE_BYTES >> 30} GiB, and {MAX_NODES:,} nodes of the before-tree"
+        raise BadEvidence(f"the bundle is over the limit of {limits}")
+
+
 def write_bundle(
     commitment: Signed,
     seal: Signed,
@@ -43,6 +50,7 @@ def write_bundle(
     records: Iterable[bytes],
     contents: Sequence[tuple[str, Iterable[bytes]]],
 ) -> Iterator[bytes]:
+    check_size(nodes=len(nodes))
     for document in (Header("observer-bundle", VERSION, len(nodes), len(contents)), commitment, seal, proof, *nodes):
         yield encode(document) + b"\n"
     for record in records:

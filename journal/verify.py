@@ -9,7 +9,14 @@ import msgspec
 from msgspec.structs import replace
 
 from journal.authority import digests_of
-from journal.bundle import MAX_BUNDLE_BYTES, MAX_LINE_BYTES, MAX_NODES, VERSION, Header, Piece, contents_named
+from journal.bundle import (
+    MAX_LINE_BYTES,
+    VERSION,
+    Header,
+    Piece,
+    check_size,
+    contents_named,
+)
 from journal.canonical import decode, encode
 from journal.chain import Chain
 from journal.errors import BadEvidence, Denied, WrongCall
@@ -104,8 +111,7 @@ class _Reader:
         if len(line) > MAX_LINE_BYTES:
             raise BadEvidence(f"{what} is longer than {MAX_LINE_BYTES} bytes")
         self._size += len(line)
-        if self._size > MAX_BUNDLE_BYTES:
-            raise BadEvidence(f"the bundle is larger than {MAX_BUNDLE_BYTES >> 30} GiB")
+        check_size(self._size)
         # Canonical JSON holds no raw line end, so this never takes a signed byte.
         return line.rstrip(b"\r\n")
 
@@ -136,8 +142,7 @@ def _read_header(reader: _Reader) -> Header:
     if version != VERSION:
         raise BadEvidence(f"the bundle has format version {version}, and this Observer reads version {VERSION}")
     header = decode(line, Header, "the header")
-    if header.nodes > MAX_NODES:
-        raise BadEvidence(f"the bundle announces {header.nodes} nodes, which is over the limit of {MAX_NODES}")
+    check_size(nodes=header.nodes)
     return header
 
 

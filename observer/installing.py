@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from broker.protocol.address import SYSTEM_CONFIGURATION
-from isolation.programs import _steps, is_within
+from isolation.programs import is_within, steps_to
 from journal.errors import Refused
 from observer.runs.installation import own_code
 
@@ -40,7 +40,7 @@ def planned_files() -> dict[str, str]:
 def _code() -> Iterator[str]:
     """All that decides what the broker runs."""
     for top in {*own_code("/root"), sysconfig.get_path("stdlib")}:
-        yield from _steps(top)
+        yield from steps_to(top)
         # Of a system's own folders, only Python's part is ours to judge.
         if top.startswith(sys.prefix + "/") or os.path.exists(f"{top}/__init__.py"):
             for folder, subfolders, files in os.walk(top):

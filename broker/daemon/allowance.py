@@ -7,6 +7,7 @@ from typing import Protocol, TypeVar
 
 import trio
 
+from broker.daemon.slots import Slots
 from journal.errors import Busy
 
 T = TypeVar("T")
@@ -16,7 +17,6 @@ MAX_LOADED_WORKSPACES = 100
 MAX_OPEN_INTERVALS = MAX_VIEWS = 256
 # Up to here a request needs no slot. With one it may hold a frame, its own size and its small contents: 12 MiB.
 SMALL_BYTES = 32 << 10
-SLOTS = 12
 _THREADS = 32
 
 
@@ -32,7 +32,7 @@ class Allowance:
     def __init__(self, uid: int | None) -> None:
         # Closing what another user has sent can block for as long as that user likes.
         self.is_foreign = uid != os.geteuid()
-        self.slots = trio.Semaphore(SLOTS)
+        self.slots = Slots()
         self.connections: set[Guest] = set()
         self.views = 0
         self._threads = trio.CapacityLimiter(_THREADS)

@@ -13,7 +13,8 @@ import msgspec
 import trio
 
 from broker.awake import stay_awake_for
-from broker.daemon.allowance import SLOTS, SMALL_BYTES, Allowances
+from broker.daemon.allowance import SMALL_BYTES, Allowances
+from broker.daemon.slots import SLOTS
 from broker.protocol.framing import FrameBuffer, ProtocolError, frame
 from broker.protocol.replies import Progress, Reply
 from broker.protocol.requests import MAX_FORWARDED
@@ -44,7 +45,7 @@ class Connection:
         self._descriptors: list[int] = []
         self._poll = select.poll()
         self._poll.register(sock, select.POLLIN)
-        self._turn_ends = 0.0
+        self._turn_ends = time.monotonic()
         # Set while this is the only writer, and one request follows another.
         self.expects_more = False
         # What the request under way holds in memory.
@@ -73,6 +74,8 @@ class Connection:
         self.scope.cancel()
 
     async def aclose(self) -> None:
+        # Its session may linger until cycles are collected.
+        self._frames = FrameBuffer()
         self._give_up_slot()
         await self.drop_descriptors()
         await self.allowance.close(self._socket.close)
@@ -108,7 +111,7 @@ class Connection:
     async def take_slot(self) -> None:
         """It lasts until the next frame that needs none."""
         if not self._has_slot:
-            await self.allowance.slots.acquire()
+            await self.allowance.slots.acquire(self.peer.pid)
             self._has_slot, self._kept_waiting = True, 0
 
     def _give_up_slot(self) -> None:
@@ -125,7 +128,7 @@ class Connection:
             began = time.monotonic()
             with trio.move_on_after(_CHECK_SECONDS) as check:
                 await until(self._socket)
-            if others := self.allowance.slots.statistics().tasks_waiting:
+            if others := self.allowance.slots.waiting:
                 self._kept_waiting += time.monotonic() - began
                 silent += _CHECK_SECONDS
             if not check.cancelled_caught and self._kept_waiting < _SLOW_SECONDS:

@@ -22,6 +22,7 @@ from broker.keeper.opening import Opening
 from broker.protocol import requests
 from broker.protocol.framing import CHUNK_BYTES, END_OF_STREAM, frame
 from broker.protocol.replies import BrokerStatus, Checked, Done, Reply, Result, Summary, Welcome
+from journal.bundle import check_size
 from journal.errors import ObserverError, Refused, WrongCall
 from journal.log.heads import Trust
 from journal.records import Peer
@@ -203,9 +204,12 @@ class MainSession(Session):
         proofs = await self._in_thread(self.home.log.prove_all, [part.summary.id for part in parts], since)
 
         def lines() -> Iterator[bytes]:
+            size = 0
             for (lane, summary, end), proof in zip(parts, proofs, strict=True):
                 with closing(Archive.for_reading(lane.workspace.folder)) as archive:
-                    yield from reports.bundle(archive, summary.id, end, proof, contents=request.contents)
+                    for line in reports.bundle(archive, summary.id, end, proof, contents=request.contents):
+                        check_size(size := size + len(line))
+                        yield line
 
         return await self._stream(_summary_of(parts), lines())
 

@@ -204,7 +204,8 @@ class Commit:
     def _take_room(self, changes: Sequence[Change], submission: Submission) -> None:
         """What is written, and what it displaces, must both be stored."""
         room = self._room + (self._real.room.reserve // 2 if submission.promised else 0)
-        written = sum(change.written for change in changes)
+        # Large contents are on the disk already.
+        written = sum(content.delta.written if content.delta else len(content.data) for content in submission.contents)
         displaced = [change.before for change in changes if change.before and change.op != "touch"]
         if written + sum(entry.size for entry in displaced) > room:
             displaced = [entry for entry in displaced if entry.sha256 and not self._journal.has_content(entry.sha256)]

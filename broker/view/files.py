@@ -22,6 +22,7 @@ from broker.view.nodes import Node, Nodes, fault
 from broker.view.outbox import Outbox
 from broker.worker.cache import Seen
 from broker.worker.local import LocalWorker
+from journal.errors import Denied
 from journal.paths import join, split
 from journal.records import Peer
 from journal.storage.deltas import MAX_DELTA_BYTES, Delta
@@ -175,11 +176,18 @@ class Files:
             self._outbox.check_quota(peer, Write(self._nodes.path(node)), size, changes, unsaved)
 
     def _take_room(self, node: Node, peer: Peer, more: int) -> None:
-        """A hole counts too: it costs the agent nothing, but the broker has to store it."""
+        """Only now can the writer be told. A hole counts too: it costs the agent nothing, but has to be stored."""
         self._outbox.room -= more
-        if self._outbox.room < 0 and node.names:
-            unsaved = sum(other.draft.unsaved for other in self.unfinished if other.draft and other.names)
-            self._outbox.make_room(peer, Write(self._nodes.path(node)), unsaved + more)
+        if self._outbox.room >= 0 or not node.names:
+            return
+        size = more + sum(other.draft.unsaved for other in self.unfinished if other.draft and other.names)
+        if not self._outbox.has_room(size):
+            # Drafts may lie on the same disk.
+            self._outbox.flush()
+            self._drop_idle_drafts(keep=0, but=node)
+            if not self._outbox.has_room(size):
+                denial = Denied("no-room", "the broker's disk, or your share of it, is full")
+                raise self._outbox.refuse(peer, Write(self._nodes.path(node)), denial)
 
     def write(self, handle: Handle, offset: int, data: bytes, *, appending: bool) -> None:
         node, peer = handle.node, handle.peer
@@ -334,8 +342,11 @@ class Files:
         if doubts:
             self.backing.refresh([split(path) for path in doubts])
         self.has_leftovers = False
-        idle = [node for node in self._drafted if not node.handles and not node.writer]
-        kept = [node for node in idle if node.names and node.draft and node.size > _KEPT_DRAFT_BYTES][-_KEPT_DRAFTS:]
+        self._drop_idle_drafts(_KEPT_DRAFTS)
+
+    def _drop_idle_drafts(self, keep: int, but: Node | None = None) -> None:
+        idle = [node for node in self._drafted if not node.handles and not node.writer and node is not but]
+        kept = [node for node in reversed(idle) if node.names and node.draft and node.size > _KEPT_DRAFT_BYTES][:keep]
         for node in idle:
             if node not in kept:
                 del self._drafted[node]

@@ -118,12 +118,11 @@ class Outbox:
         except Denied as denial:
             raise self.refuse(peer, operation, denial) from None
 
-    def make_room(self, peer: Peer, operation: Operation, size: int) -> None:
-        """`size` is all that open files will add to the store. Only now can their writer still be told."""
+    def has_room(self, size: int) -> bool:
+        """`size` is all that open files will add to the store."""
         room = self.recorder.room() - self._bytes - size
-        if room < 0:
-            raise self.refuse(peer, operation, Denied("no-room", "the broker's disk, or your share of it, is full"))
-        self.room = min(room // 2, _ROOM_PER_QUESTION)
+        self.room = min(max(room // 2, 0), _ROOM_PER_QUESTION)
+        return room >= 0
 
     def refuse(self, peer: Peer, operation: Operation, denial: Denied) -> OSError:
         self._add(Intent(peer, [operation], denial=Denial(denial.reason, str(denial))))

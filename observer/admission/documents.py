@@ -4,8 +4,6 @@ from typing import Literal
 
 from journal.authority import Declared
 from journal.canonical import Count, Digest, Document, digest, encode
-from journal.files import read_json as read_json
-from journal.files import read_toml as read_toml
 from journal.records import GapReason
 from observer.admission.constraints import Constraints
 

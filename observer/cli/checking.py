@@ -26,7 +26,9 @@ def fsck(arguments: Namespace) -> int:
         output.say(f"{'DAMAGED' if result.problems else 'clean':<9}{_subject(result)}")
         for problem in result.problems:
             output.say(f"         {problem}")
-        if result.differences and not result.problems:
+        if result.differences == ["."] and not result.problems:
+            output.say("         its folder is gone, or cannot be opened")
+        elif result.differences and not result.problems:
             output.say(f"         changed since its last interval: {output.listed(result.differences)}")
     return YES if is_clean else REFUSED
 

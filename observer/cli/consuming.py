@@ -6,15 +6,18 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import chain, islice
 
-from journal.bundle import MAX_LINE_BYTES
+from journal.bundle import MAX_LINE_BYTES, check_size
+from journal.coverage import coverage_of
 from journal.errors import BadEvidence, WrongCall
+from journal.files import read_json, read_toml
 from journal.intervals import LIMITS_OF_CLAIM
-from journal.log.heads import Trust
+from journal.log.heads import Trust, unhex
 from journal.paths import below
+from journal.signatures import key_id
 from journal.verify import Verified, verify
 from observer.admission import gate
 from observer.admission.constraints import Constraints
-from observer.admission.documents import AdmissionPolicy, read_json, read_toml
+from observer.admission.documents import AdmissionPolicy
 from observer.admission.store import Store
 from observer.cli import options, output, plugins
 from observer.cli.exits import REFUSED, UNDECIDABLE, YES
@@ -28,6 +31,7 @@ _MAX_PROBE_BYTES = 16 << 20
 
 def _lines(path: str) -> Iterator[bytes]:
     with open(0 if path == "-" else path, "rb") as file:
+        check_size(os.fstat(file.fileno()).st_size)
         yield from iter(partial(file.readline, MAX_LINE_BYTES + 1), b"")
 
 
@@ -99,6 +103,7 @@ def _facts(verified: Verified) -> dict[str, object]:
         "status": seal.status,
         "before_root": commitment.before_root,
         "after_root": seal.after_root,
+        "coverage": coverage_of(commitment, seal.tally).verdict,
         "counts": seal.tally.counts,
         "gaps": seal.tally.gaps,
         "other_actors": seal.tally.other_actors,
@@ -113,11 +118,14 @@ def _facts(verified: Verified) -> dict[str, object]:
 def _report(verified: Verified, trust: Trust) -> dict[str, list[str]]:
     commitment, seal = verified.commitment, verified.seal
     records = plural(seal.chain.length - commitment.chain.length, "record")
+    is_pinned = verified.key in (key_id(public) for public in unhex(trust.keys))
+    custody = "pinned key" if is_pinned else "key, joined to a pinned one by signed handovers,"
     checked = [
-        f"commitment and seal, signed by the pinned key {verified.key}",
+        f"commitment and seal, signed by the {custody} {verified.key}",
         f"{records} in an unbroken chain ({counts_text(seal.tally.counts)})",
         f"every change redone and every root recomputed, ending in {seal.after_root}",
         "every accepted change lies within the authority",
+        f"its counts and gaps, which give the verdict {coverage_of(commitment, seal.tally).verdict}",
         f"commitment and seal are in the log, at its size {verified.proof.head.size}",
     ]
     unchecked = []

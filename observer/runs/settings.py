@@ -15,9 +15,9 @@ from journal.authority import ALL_OPERATIONS, Lifetime, Name, Port
 from journal.canonical import Count
 from journal.entries import Op
 from journal.errors import WrongCall
+from journal.files import read_toml
 from journal.paths import below
 from journal.rules import Globs
-from observer.admission.documents import read_toml
 
 T = TypeVar("T", bound="Settings")
 

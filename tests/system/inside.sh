@@ -41,8 +41,8 @@ for user in first second; do
         if observer admit ../run.bundle --store ../ci.db; then exit 1; fi
         observer fsck
         cd
-        true
-        true'
+        observer probe -o probe.bundle
+        observer verify probe.bundle --trust /first-trust.json'
 done
 
 for pair in first:second second:first; do

@@ -94,17 +94,18 @@ def test_a_run_whose_broker_crashed_is_not_established(site):
     assert assert_not_established(site) == "clean_with_incomplete_coverage"
 
 
-@pytest.mark.parametrize("stalled", ["broker", "worker"])
-def test_a_stall_has_its_span(request, stalled):
-    site = request.getfixturevalue("site" if stalled == "broker" else "system_site")
-    with site.held_run():
-        pid = site.broker_pid() if stalled == "broker" else request.getfixturevalue("system").worker_of(site.uid)
-        os.kill(pid, signal.SIGSTOP)
+def test_a_stall_of_the_broker_or_of_a_worker_has_its_span(site, system, system_site):
+    with site.held_run(), system_site.held_run():
+        stalled = (site.broker_pid(), system.worker_of(system_site.uid))
+        for pid in stalled:
+            os.kill(pid, signal.SIGSTOP)
         time.sleep(STALL_SECONDS + 0.2)
-        os.kill(pid, signal.SIGCONT)
-    row = gap_row(site, "stalled")
-    assert row["since"][:18] < row["time"][:18]
-    assert assert_not_established(site) == "clean_with_incomplete_coverage"
+        for pid in stalled:
+            os.kill(pid, signal.SIGCONT)
+    for each in (site, system_site):
+        row = gap_row(each, "stalled")
+        assert row["since"][:18] < row["time"][:18]
+        assert assert_not_established(each) == "clean_with_incomplete_coverage"
 
 
 def test_an_overflow_of_the_watch_has_its_span(site):

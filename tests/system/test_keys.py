@@ -53,7 +53,7 @@ def test_a_real_kill_in_the_middle_of_rotations(site):
     script += "with Client(start=False) as c:\n while True: c.perform(Call(requests.Rotate(), dict))"
     with subprocess.Popen([sys.executable, "-c", script], env=site.env, stderr=subprocess.DEVNULL):
         wait_for(lambda: (site.home / "broker.log").read_text().count("key_rotated") > 3)
-        wait_for(lambda: (site.home / "next-key.pem").exists(), pause=0)
+        wait_for((site.home / "next-key.pem").exists, pause=0)
         kill(pid)
     site.run("true")
     assert site.json("verify", site.export(), "--trust", first)["verdict"] == "valid"
