@@ -115,3 +115,16 @@ _SITES = {"site": "as oneself", "user_site": "as an ordinary user", "system_site
 @pytest.fixture(params=_SITES, ids=_SITES.get)
 def either_site(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def checker():
+    """Gives the path of somebody else's program, by its name."""
+
+    def find(name):
+        path = Path(sys.prefix, "checkers/bin", name)
+        if not path.exists():
+            pytest.skip(f"{name} is not installed: scripts/checkers does that")
+        return path
+
+    return find

@@ -33,7 +33,7 @@ PROGRAMS = {
     "pip and pytest": (
         "cp -r $WHEELS wheels; echo 'def test_it(tmp_path): assert tmp_path.is_dir()' > test_it.py",
         """/usr/bin/python3 -m venv env; env/bin/pip install -q --no-index --find-links wheels pytest
-        env/bin/pytest -q | sed 's/ in .*//'; env/bin/pip uninstall -qy pygments""",
+        TMPDIR=$HOME env/bin/pytest -q | sed 's/ in .*//'; env/bin/pip uninstall -qy pygments""",
         r"\.pyc$",
     ),
     "npm": (

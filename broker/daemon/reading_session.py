@@ -1,0 +1,153 @@
+"""The requests that read a history: log, show, export, cat and fsck."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from functools import partial
+from itertools import groupby
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from broker.daemon.connection import Connection, Disconnected
+from broker.daemon.lane import Lane
+from broker.daemon.registry import Registry
+from broker.daemon.session import Session
+from broker.keeper import fsck, reports
+from broker.protocol import requests
+from broker.protocol.framing import CHUNK_BYTES, END_OF_STREAM, frame
+from broker.protocol.replies import Checked, Done, Reply, Summary
+from journal.bundle import check_size
+from journal.errors import Refused
+from journal.storage.archive import Archive, pieces
+
+_SUMMARIES_PER_TURN = 200
+
+
+class _Described(NamedTuple):
+    lane: Lane
+    summary: Summary
+    # How far its journal can be read.
+    end: int
+
+
+def summary_of(parts: list[_Described]) -> Summary:
+    return parts[0].summary.with_shared([part.summary for part in parts[1:]])
+
+
+class ReadingSession(Session):
+    def __init__(self, connection: Connection, registry: Registry) -> None:
+        super().__init__(connection, registry.home)
+        self._registry, self._access = registry, registry.access
+        self._in_thread = connection.allowance.in_thread
+        self.handlers = {
+            requests.Log: self._log,
+            requests.Show: self._show,
+            requests.Export: self._export,
+            requests.Cat: self._cat,
+            requests.Check: self._check,
+        }
+
+    async def _describe(self, workspace: str, selector: str) -> _Described:
+        logged = await self._in_thread(self._registry.find, self.peer, workspace, selector)
+        lane = await self._registry.lane(logged.place)
+        summaries, end = await lane.call(lane.workspace.describe, [logged.leaf.interval])
+        if not summaries:
+            raise Refused(f"interval {logged.leaf.interval} belongs to a chain that was retired")
+        return _Described(lane, summaries[0], end)
+
+    async def _log(self, request: requests.Log) -> Done:
+        place, log_store = self._access.place_of(self.peer, request.workspace), self.home.log
+        found = await self._in_thread(
+            log_store.commitments_in, place, request.limit, self._registry.visible_to(self.peer)
+        )
+        summaries: list[Summary] = []
+        for chain, group in groupby(found, lambda logged: logged.place):
+            intervals = [logged.leaf.interval for logged in group]
+            for start in range(0, len(intervals), _SUMMARIES_PER_TURN):
+                lane = await self._registry.lane(chain)
+                page, _ = await lane.call(lane.workspace.describe, intervals[start : start + _SUMMARIES_PER_TURN])
+                summaries += page
+        return await self._stream(Done(), map(_json_line, summaries))
+
+    async def _describe_run(self, workspace: str, selector: str) -> list[_Described]:
+        """The interval, or all the intervals of its run. Those that a failed launch never opened are left out."""
+        asked = await self._describe(workspace, selector)
+        is_visible = self._registry.visible_to(self.peer)
+        opened = (interval for interval in asked.summary.run if self.home.log.commitments(interval, 1, is_visible))
+        return [await self._describe(workspace, interval) for interval in opened] or [asked]
+
+    async def _show(self, request: requests.Show) -> Done:
+        parts = await self._describe_run(request.workspace, request.interval)
+
+        def rows() -> Iterator[bytes]:
+            for number, (lane, summary, end) in enumerate(parts):
+                with closing(Archive.for_reading(lane.workspace.folder)) as archive:
+                    for row in reports.rows(archive, summary.id, end, reads=request.reads):
+                        yield _json_line(replace(row, workspace=summary.workspace) if number else row)
+
+        return await self._stream(summary_of(parts), rows())
+
+    async def _export(self, request: requests.Export) -> Done:
+        parts = await self._describe_run(request.workspace, request.interval)
+        first = parts[0].summary
+        if any(part.summary.status == "open" for part in parts):
+            raise Refused(f"interval {first.id} is still open: only a sealed one can be exported")
+        if len(parts) < len(first.run):
+            raise Refused(f"the run of interval {first.id} failed in its set-up, so it has no bundle")
+        declared = first.authority.declaration
+        since = [*request.since, declared.log_size if declared else 0]
+        proofs = await self._in_thread(self.home.log.prove_all, [part.summary.id for part in parts], since)
+
+        def lines() -> Iterator[bytes]:
+            size = 0
+            for (lane, summary, end), proof in zip(parts, proofs, strict=True):
+                with closing(Archive.for_reading(lane.workspace.folder)) as archive:
+                    for line in reports.bundle(archive, summary.id, end, proof, contents=request.contents):
+                        check_size(size := size + len(line))
+                        yield line
+
+        return await self._stream(summary_of(parts), lines())
+
+    async def _cat(self, request: requests.Cat) -> Done:
+        lane, _, _ = await self._describe(request.workspace, "")
+        content = await lane.call(lane.workspace.content, request.sha256)
+        return await self._stream(Done(), pieces(content))
+
+    async def _stream(self, first: object, parts: Iterator[bytes]) -> Done:
+        """A reply, then a stream. The caller's reply comes last, and says whether the stream is whole."""
+
+        def gather() -> bytes:
+            data = bytearray()
+            while len(data) < CHUNK_BYTES and (part := next(parts, None)) is not None:
+                data += part
+            return b"".join(frame(bytes(data[at : at + CHUNK_BYTES])) for at in range(0, len(data), CHUNK_BYTES))
+
+        await self.connection.take_slot()
+        await self.reply(Reply(first))
+        try:
+            while frames := await self._in_thread(gather):
+                if not await self.connection.send(frames):
+                    raise Disconnected
+        finally:
+            await self.connection.send(END_OF_STREAM)
+        return Done()
+
+    async def _check(self, request: requests.Check) -> Done:
+        """The log's line comes first, with no workspace."""
+        if request.workspace:
+            chains = [(await self._in_thread(self._registry.find, self.peer, request.workspace, "")).place]
+        else:
+            every = await self._in_thread(self.home.log.chains)
+            chains = [chain for chain in every if self._access.may_read(self.peer, chain)]
+        results = [Checked("", problems=await self._in_thread(fsck.check_log, self.home))]
+        for chain in chains:
+            lane = await self._registry.lane(chain)
+            survey = await lane.call(fsck.survey_of, lane.workspace)
+            guarded = chain.owner is None and chain.path in self._access.guarded
+            results.append(await self._in_thread(partial(fsck.judge, lane.workspace, survey, guarded=guarded)))
+        return await self._stream(Done(), map(_json_line, results))
+
+
+def _json_line(value: object) -> bytes:
+    return msgspec.json.encode(value) + b"\n"

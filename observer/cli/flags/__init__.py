@@ -1,0 +1,1 @@
+"""Each command's options. They load nothing that the command itself needs."""

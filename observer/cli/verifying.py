@@ -1,0 +1,150 @@
+"""`observer verify`."""
+
+import os
+from argparse import Namespace
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain, islice
+
+from journal.bundle import MAX_LINE_BYTES, check_size
+from journal.coverage import coverage_of
+from journal.errors import BadEvidence
+from journal.files import read_json
+from journal.intervals import LIMITS_OF_CLAIM
+from journal.log.heads import Trust, unhex
+from journal.signatures import key_id
+from journal.verify import Verified, verify
+from observer.admission import gate
+from observer.admission.documents import AdmissionPolicy
+from observer.cli import output, plugins
+from observer.cli.exits import REFUSED, UNDECIDABLE, YES
+from observer.cli.output import plural
+from observer.cli.summaries import counts_text
+
+_MAX_PROBE_BYTES = 16 << 20
+
+
+def lines_in(path: str) -> Iterator[bytes]:
+    with open(0 if path == "-" else path, "rb") as file:
+        check_size(os.fstat(file.fileno()).st_size)
+        yield from iter(partial(file.readline, MAX_LINE_BYTES + 1), b"")
+
+
+def _keeping_a_probe(lines: Iterator[bytes], kept: list[bytes]) -> Iterator[bytes]:
+    """A probe's report is read after the verifier is done, and a pipe cannot be read twice. Other bundles stream."""
+    header_and_commitment = list(islice(lines, 2))
+    lines = chain(header_and_commitment, lines)
+    if f'"name":"{plugins.PROBE_INTERVAL}"'.encode() not in b"".join(header_and_commitment):
+        return lines
+
+    def keeping() -> Iterator[bytes]:
+        size = 0
+        for line in lines:
+            size += len(line)
+            if size <= _MAX_PROBE_BYTES:
+                kept.append(line)
+            else:
+                kept.clear()
+            yield line
+
+    return keeping()
+
+
+def _appraise_probe(verified: Verified, lines: list[bytes], trust: Trust) -> plugins.Appraisal | None:
+    # An agent can go by any name, and what it writes is never a probe's report.
+    if verified.commitment.authority.name != plugins.PROBE_INTERVAL or verified.commitment.confinement:
+        return None
+    if not lines:
+        raise BadEvidence(f"a probe's bundle cannot be larger than {_MAX_PROBE_BYTES} bytes")
+    appraisal: plugins.Appraisal = plugins.load("probe").appraise(verified, lines, trust)
+    return appraisal
+
+
+def verify_bundle(arguments: Namespace) -> int:
+    trust = read_json(arguments.trust, Trust, "trust file")
+    kept: list[bytes] = []
+    probe = None
+    try:
+        verified = verify(_keeping_a_probe(lines_in(arguments.bundle), kept), trust)
+        probe = _appraise_probe(verified, kept, trust)
+    except BadEvidence as error:
+        verdict, status, facts = "refused", REFUSED, {}
+        report = {"verified": [], "blocks": [str(error)], "not_checked": ["all that follows that fault"], "limits": []}
+    else:
+        complete = all(part.seal.status == "complete" for part in verified.parts)
+        verdict, status = ("valid", YES) if complete else ("incomplete", UNDECIDABLE)
+        facts, report = facts_of(verified), _report(verified, trust)
+        if probe:
+            report["verified"].append("the probe's verdicts, derived again from its observations and its runs' bundles")
+            if probe.status != YES:
+                verdict, status = f"probe {probe.verdict}", probe.status
+    if arguments.json:
+        output.print_json({"verdict": verdict, **facts, **report, **({"probe": probe.facts} if probe else {})})
+        return status
+    output.say(f"{verdict}: interval {facts['interval']}" if facts else f"{verdict}: {arguments.bundle}")
+    titles = ("Verified", "Blocks admission" if facts else "Blocks", "Not checked", "Does not assert")
+    for title, lines in zip(titles, report.values(), strict=True):
+        for line in [f"{title}:", *(f"  {line}" for line in lines)] if lines else ():
+            output.say(line)
+    for line in ("", *probe.lines) if probe else ():
+        output.say(line)
+    return status
+
+
+def facts_of(verified: Verified) -> dict[str, object]:
+    commitment, seal = verified.commitment, verified.seal
+    return {
+        "interval": commitment.interval,
+        "status": seal.status,
+        "before_root": commitment.before_root,
+        "after_root": seal.after_root,
+        "coverage": coverage_of(commitment, seal.tally).verdict,
+        "counts": seal.tally.counts,
+        "gaps": seal.tally.gaps,
+        "other_actors": seal.tally.other_actors,
+        "authority": commitment.authority,
+        "confinement": commitment.confinement,
+        "custody": commitment.custody,
+        "key": verified.key,
+        "shared": [facts_of(other) for other in verified.others],
+    }
+
+
+def _report(verified: Verified, trust: Trust) -> dict[str, list[str]]:
+    commitment, seal = verified.commitment, verified.seal
+    records = plural(seal.chain.length - commitment.chain.length, "record")
+    is_pinned = verified.key in (key_id(public) for public in unhex(trust.keys))
+    custody = "pinned key" if is_pinned else "key, joined to a pinned one by signed handovers,"
+    checked = [
+        f"commitment and seal, signed by the {custody} {verified.key}",
+        f"{records} in an unbroken chain ({counts_text(seal.tally.counts)})",
+        f"every change redone and every root recomputed, ending in {seal.after_root}",
+        "every accepted change lies within the authority",
+        f"its counts and gaps, which give the verdict {coverage_of(commitment, seal.tally).verdict}",
+        f"commitment and seal are in the log, at its size {verified.proof.head.size}",
+    ]
+    unchecked = []
+    if confinement := commitment.confinement:
+        checked.append(f"the broker attests a sandbox with its own namespaces: {', '.join(confinement.namespaces)}")
+    if verified.meets_pinned_head:
+        checked.append(f"that log agrees with the pinned head, of size {trust.head.size}")
+    else:
+        unchecked.append(f"that the log agrees with the pinned head: export again with --since {trust.head.size}")
+    if verified.contents:
+        checked.append(f"{plural(verified.contents, 'content')} against their digests")
+    else:
+        unchecked.append("contents: the bundle holds only their digests")
+    for other in verified.others:
+        checked.append(f"the same for the run's workspace {other.commitment.authority.workspace}")
+    policy = commitment.authority.policy
+    if policy.deny or policy.hide or policy.protect:
+        unchecked.append("what a renamed folder carried, against the patterns: the broker did that")
+    if policy.guard_git:
+        unchecked.append("that git's hooks and settings stayed harmless: the broker did that")
+    unchecked.append("whether this interval was admitted before, or answers a declaration: `admit` does that")
+    return {
+        "verified": checked,
+        "blocks": list(gate.objections(verified, AdmissionPolicy())),
+        "not_checked": unchecked,
+        "limits": [LIMITS_OF_CLAIM.get(limit, limit) for limit in seal.does_not_assert],
+    }
