@@ -1,9 +1,10 @@
-"""Where in the chain's tree a request's path lies, if it may be changed at all. The view and the keeper both ask."""
+"""Which paths and modes a request may name at all. The view and the keeper both ask."""
 
 from broker.seam import ASIDE_PREFIX
 from journal.errors import Denied
+from journal.intervals import Commitment
 from journal.paths import join, path_fault
-from journal.rules import Rules
+from journal.rules import Rules, check_mode
 
 
 def locate(rules: Rules, prefix: str, path: str) -> str:
@@ -14,3 +15,9 @@ def locate(rules: Rules, prefix: str, path: str) -> str:
         raise Denied("path", f"names that begin with '{ASIDE_PREFIX}' are the broker's own")
     rules.check_path(located)
     return located
+
+
+def permit_mode(commitment: Commitment, path: str, mode: int, *, folder: bool) -> int:
+    if mode & 0o002 and commitment.ownership == "guarded":
+        raise Denied("mode", f"'{path}' cannot get mode {mode:o}: in a guarded workspace, others may not write")
+    return check_mode(path, mode, folder=folder)

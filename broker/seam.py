@@ -206,9 +206,9 @@ class Worker(Protocol):
 
 
 class FolderFacts(Struct):
-    uid: int
-    mode: int
     is_writable: bool
+    # Only where it was asked for: a path in it that another user can change.
+    open_to_others: str | None
 
 
 class Port(NamedTuple):
@@ -241,7 +241,7 @@ class WorkerSide(Protocol):
 
     def worker(self, workspace: str) -> Worker: ...
 
-    def folder(self, path: str) -> FolderFacts: ...
+    def folder(self, path: str, guarded: bool) -> FolderFacts: ...
 
     def inspect(self, pid: int, launcher: int, claim: Claim) -> Confinement: ...
 

@@ -13,6 +13,8 @@ from journal.authority import Launch
 from journal.errors import Exposed, Refused
 from journal.intervals import Confinement
 
+# A process with the machine's mounts as they are. A service's own hide the very paths that an inspection looks for.
+ON_HOST = "1"
 _NAMESPACES = ("user", "pid", "mnt", "net", "ipc", "uts")
 _PRIVATE_FILE_SYSTEMS = {"tmpfs", "proc", "devpts", "mqueue"}
 _HARMLESS_DEVICES = {"/null", "/zero", "/full", "/random", "/urandom", "/tty"}
@@ -53,8 +55,6 @@ class Claim(NamedTuple):
     workspaces: Sequence[str]
     # For each workspace that is a view, the number of the FUSE connection that the broker serves, if it is known.
     views: Mapping[str, str | None]
-    # Paths of the host that the sandbox must not see.
-    hidden: Sequence[str]
 
 
 def inspect_sandbox(pid: int, launcher: int, claim: Claim, on_host: str = "self") -> Confinement:
@@ -102,8 +102,13 @@ def _check_mounts(mounts: list[Mount], host: list[Mount], shared_devices: set[st
         _require(not holder or not holder.writable, f"it can write to the real workspace at {place}")
     proc = mount_at(mounts, "/proc")
     _require(not proc or proc.type != "proc" or proc.device not in shared_devices, "it sees the host's processes")
-    if exposed := tuple(place for path in (*claim.hidden, *claim.views) for place in places_of(path, host, mounts)):
-        raise Exposed(f"the sandbox can reach {', '.join(exposed)}", exposed)
+
+
+def check_hidden(pid: int, hidden: Sequence[str], on_host: str = "self") -> None:
+    """That a sandbox sees none of these paths of the host. Any user can establish this."""
+    mounts, host = mounts_of(pid), mounts_of(on_host)
+    if exposed := [place for path in hidden for place in places_of(path, host, mounts)]:
+        raise Exposed(f"the sandbox can reach {', '.join(exposed)}", tuple(exposed))
 
 
 def _is_view(mount: Mount | None, workspace: str, connection: str | None) -> bool:

@@ -47,6 +47,8 @@ class Policy(Document, frozen=True):
     max_bytes: Count | None = None
     max_changes: Count | None = None
     lifetime: Lifetime | None = None
+    # No change is taken before a quorum of witnesses has cosigned the commitment.
+    witnessed: bool = False
 
 
 class Launch(Document, frozen=True):

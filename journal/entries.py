@@ -46,6 +46,12 @@ class Change(Document, frozen=True, gc=False):
         return (self.path, self.to) if self.to else (self.path,)
 
     @property
+    def displaced(self) -> Entry | None:
+        """The file whose bytes must be stored first. What its owner can no longer read could not be stored later."""
+        keeps_bytes = self.op == "touch" or (self.op == "chmod" and self.after and self.after.mode & 0o400)
+        return self.before if self.before and self.before.sha256 and not keeps_bytes else None
+
+    @property
     def written(self) -> int:
         """The bytes that count against a quota."""
         if self.after is None or self.op != "write":

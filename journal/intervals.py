@@ -28,7 +28,7 @@ LIMITS_OF_CLAIM = {
     "other-channels": "anything about the agent's output, or about places outside the workspace",
     "host": "that the kernel, root and the broker's user were honest",
     "clock": "that times are true: they are the broker's clock",
-    "witness": "that the broker showed everyone the same log: no witness signed it",
+    "witness": "that the broker showed everyone the same log: only independent witnesses can",
     "unstamped-edits": "that no outside write through a lasting shared mapping came and went without a change time",
     "launch": "that the launch configuration and the executable's digest are true: the launcher reported them",
     "confinement": "that the client had no other way to the workspace: it was not confined",

@@ -1,4 +1,4 @@
-"""Installing the system broker: its units, its user and its folders."""
+"""Installing the system broker or a witness: units, users and folders."""
 
 import os
 import re
@@ -6,34 +6,66 @@ import stat
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from broker.protocol.address import SYSTEM_CONFIGURATION
+from broker.protocol.address import SYSTEM_CONFIGURATION, SYSTEM_SOCKET
 from isolation.programs import is_within, steps_to
 from journal.errors import Refused
 from observer.runs.installation import own_code
 
-_UNITS = ("observer.socket", "observer.service", "observer-worker.socket", "observer-worker@.service")
-_PLACES = {
-    **{f"/etc/systemd/system/{unit}": unit for unit in _UNITS},
-    **{f"/etc/systemd/system/{unit}.d/hardening.conf": "hardening.conf" for unit in _UNITS if "service" in unit},
-    "/etc/sysusers.d/observer.conf": "sysusers.conf",
-    "/etc/tmpfiles.d/observer.conf": "tmpfiles.conf",
-    SYSTEM_CONFIGURATION: "broker.toml",
-}
 _HIDDEN_FROM_THE_BROKER = ("/home", "/root", "/tmp", "/var/tmp", "/run")
 _COMMAND = Path("/usr/local/bin/observer")
 
 
-def planned_files() -> dict[str, str]:
-    if not re.fullmatch(r"[\w/.+-]+", sys.executable):
-        raise Refused(
-            f"a unit cannot name {sys.executable}: install Observer under a plain path, such as /opt/observer"
-        )
-    templates = Path(sysconfig.get_path("data"), "share/observer/systemd")
+class Service(NamedTuple):
+    units: tuple[str, ...]
+    # Each further file's place, and its name in deploy/systemd.
+    files: dict[str, str]
+    # The last is the one to start.
+    enabled: tuple[str, ...]
+    advice: str
+
+
+SERVICES = {
+    "broker": Service(
+        (
+            "observer.socket",
+            "observer.service",
+            "observer-worker.socket",
+            "observer-worker@.service",
+            "observer-courier.service",
+        ),
+        {
+            "/etc/sysusers.d/observer.conf": "sysusers.conf",
+            "/etc/tmpfiles.d/observer.conf": "tmpfiles.conf",
+            SYSTEM_CONFIGURATION: "broker.toml",
+        },
+        ("observer.socket", "observer.service"),
+        f"the system broker listens at {SYSTEM_SOCKET}; its settings are in {SYSTEM_CONFIGURATION}",
+    ),
+    "witness": Service(
+        ("observer-witness.service",),
+        {"/etc/sysusers.d/observer-witness.conf": "witness-sysusers.conf"},
+        ("observer-witness.service",),
+        "the witness is running; manage it as the user observer-witness, with --home /var/lib/observer-witness",
+    ),
+}
+
+
+def planned_files(service: Service, options: Sequence[str]) -> dict[str, str]:
+    if odd := next((word for word in (sys.executable, *options) if not re.fullmatch(r"[\w/.+:\[\]-]+", word)), None):
+        raise Refused(f"a unit cannot hold '{odd}': use letters, digits and /.:+- only")
+    places = {f"/etc/systemd/system/{unit}": unit for unit in service.units}
+    places |= {f"{place}.d/hardening.conf": "hardening.conf" for place in places if place.endswith(".service")}
+    templates, more = (
+        Path(sysconfig.get_path("data"), "share/observer/systemd"),
+        "".join(f" {word}" for word in options),
+    )
     return {
-        place: (templates / name).read_text().replace("@PYTHON@", sys.executable) for place, name in _PLACES.items()
+        place: (templates / name).read_text().replace("@PYTHON@", sys.executable).replace("@OPTIONS@", more)
+        for place, name in (places | service.files).items()
     }
 
 
@@ -66,10 +98,10 @@ def _run(*command: str) -> None:
         raise Refused(f"`{' '.join(command)}` failed: {done.stderr.strip()}")
 
 
-def install(files: dict[str, str]) -> None:
+def install(service: Service, files: dict[str, str]) -> None:
     """It can be repeated, and after an upgrade it must be. The configuration and the state are kept."""
     if os.geteuid() != 0 or not os.path.isdir("/run/systemd/system"):
-        raise Refused("installing the system broker needs root, on a machine that runs systemd")
+        raise Refused("installing a service needs root, on a machine that runs systemd")
     _check_installation()
     os.umask(0o022)
     for place, text in files.items():
@@ -78,8 +110,11 @@ def install(files: dict[str, str]) -> None:
             Path(place).write_text(text)
     if not os.path.lexists(_COMMAND):
         _COMMAND.symlink_to(Path(sys.executable).with_name("observer"))
-    _run("systemd-sysusers", "observer.conf")
-    _run("systemd-tmpfiles", "--create", "observer.conf")
+    for place in service.files:
+        if "/sysusers.d/" in place:
+            _run("systemd-sysusers", place)
+        elif "/tmpfiles.d/" in place:
+            _run("systemd-tmpfiles", "--create", place)
     _run("systemctl", "daemon-reload")
-    _run("systemctl", "enable", "observer.socket", "observer.service")
-    _run("systemctl", "restart", "observer.service")
+    _run("systemctl", "enable", *service.enabled)
+    _run("systemctl", "restart", service.enabled[-1])

@@ -1,12 +1,13 @@
 """Who may use which workspace and read which history, and whose permissions touch its files."""
 
-import stat
-from collections.abc import Mapping
+import errno
+from collections.abc import Collection, Mapping
 from typing import Literal
 
 from broker.keeper.home import Home
 from broker.privilege.remote import RemoteSide
 from broker.seam import WorkerSide
+from isolation.inspection import ON_HOST
 from journal.errors import Refused, WrongCall
 from journal.paths import below, path_fault
 from journal.records import Peer
@@ -20,6 +21,9 @@ class Access:
         self._home, self._spawner = home, spawner
         # Guarded workspace -> the uids that may use it.
         self.guarded = guarded
+        self.on_host = ON_HOST if spawner else "self"
+        # What is wrong with the configuration.
+        self.problems: list[str] = []
         self._remote: dict[int, RemoteSide] = {}
         if not spawner:
             # The system broker's keeper never even loads what parses FUSE or HTTP.
@@ -36,9 +40,10 @@ class Access:
             self._remote[uid] = RemoteSide(self._spawner, uid, self._home.build)
         return self._remote[uid]
 
-    def abort_workers(self) -> None:
-        for side in list(self._remote.values()):
-            side.abort()
+    def abort_workers(self, uids: Collection[int] | None = None) -> None:
+        for uid, side in list(self._remote.items()):
+            if uids is None or (uid in uids and uid != self._home.uid):
+                side.abort()
 
     def is_operator(self, peer: Peer) -> bool:
         return peer.uid in (0, self._home.uid)
@@ -69,11 +74,15 @@ class Access:
 
     def ownership(self, chain: Place) -> Literal["personal", "guarded"]:
         """It blocks. Also makes sure that the folder can be served at all."""
+        is_guarded = chain.path in self.guarded
         try:
-            folder = self.side(chain.owner).folder(chain.path)
+            folder = self.side(chain.owner).folder(chain.path, is_guarded)
         except OSError as error:
-            raise Refused(f"the broker cannot open {chain.path}: {error.strerror}") from None
+            cause = "its path passes through a link" if error.errno == errno.ELOOP else error.strerror
+            raise Refused(f"the broker cannot open {chain.path}: {cause}") from None
         if chain.owner is not None and not folder.is_writable:
             raise Refused(f"uid {chain.owner} may not write in {chain.path}, so it cannot be that user's workspace")
-        is_sealed_off = folder.uid == self._home.uid and not folder.mode & (stat.S_IWGRP | stat.S_IWOTH)
-        return "guarded" if chain.path in self.guarded and is_sealed_off else "personal"
+        if folder.open_to_others:
+            fix = "give all of it to the broker's user and group, with no access list and no o+w"
+            raise Refused(f"{chain.path} is not guarded, since others can change {folder.open_to_others}: {fix}")
+        return "guarded" if is_guarded else "personal"

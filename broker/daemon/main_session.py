@@ -8,7 +8,8 @@ import structlog
 import trio
 
 from broker.daemon.connection import Connection
-from broker.daemon.reading_session import ReadingSession, summary_of
+from broker.daemon.log_session import LogSession
+from broker.daemon.reading_session import summary_of
 from broker.daemon.registry import Registry
 from broker.daemon.runs import Run
 from broker.keeper.opening import Opening
@@ -32,9 +33,9 @@ class Daemon:
     stopping: trio.Event
 
 
-class MainSession(ReadingSession):
+class MainSession(LogSession):
     def __init__(self, connection: Connection, daemon: Daemon) -> None:
-        super().__init__(connection, daemon.registry)
+        super().__init__(connection, daemon.registry, daemon.stopping)
         self._daemon = daemon
         # The runs that this connection launched. They end with it.
         self._runs: dict[str, Run] = {}
@@ -46,7 +47,6 @@ class MainSession(ReadingSession):
             requests.Open: self._open,
             requests.Submit: self._submit,
             requests.Seal: self._seal,
-            requests.Pins: self._pins,
             requests.Status: self._status,
             requests.Stop: self._stop,
             requests.Retire: self._retire,
@@ -98,6 +98,7 @@ class MainSession(ReadingSession):
                 raise self._not_open(request.workspace or "", request.interval)
             if not self._access.may_read(self.peer, found[0].workspace.place):
                 raise Refused(f"uid {self.peer.uid} may no longer use {request.workspace}: seal this interval")
+            await self._registry.require_witnessing(found[1])
         except ObserverError:
             await self.skip_contents(request)
             raise
@@ -117,14 +118,15 @@ class MainSession(ReadingSession):
             summary = await lane.call(lane.workspace.seal, commitment.interval)
         else:
             # Naming a sealed interval is a retry, and gets the first answer.
-            summary = summary_of(await self._describe_run(request.workspace, request.interval))
+            parts = await self._describe_run(request.workspace, request.interval)
+            lane, summary = parts[0].lane, summary_of(parts)
+            # A forgotten interval keeps other users out of its folder.
+            if request.interval and not summary.confinement and self._access.is_operator(self.peer):
+                summary = await lane.call(lane.workspace.seal, summary.id, "the broker's operator sealed it")
             if summary.status == "open" or not request.interval:
                 raise self._not_open(request.workspace, request.interval)
         log.info("interval_sealed", interval=summary.id, status=summary.status)
         return summary
-
-    async def _pins(self, _: requests.Pins) -> Trust:
-        return await self._in_thread(self.home.log.trust)
 
     async def _status(self, _: requests.Status) -> BrokerStatus:
         return self._daemon.status(self.peer)
@@ -138,7 +140,7 @@ class MainSession(ReadingSession):
         self._access.require_operator(self.peer)
         await self._in_thread(self.home.rotate_key)
         log.info("key_rotated", key=self.home.log.keys.signer.id)
-        return await self._in_thread(self.home.log.trust)
+        return await self._pins(None)
 
     async def _retire(self, request: requests.Retire) -> Done:
         chain = self._access.place_of(self.peer, request.workspace)

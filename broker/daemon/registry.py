@@ -9,6 +9,7 @@ import trio
 from broker.daemon.access import Access
 from broker.daemon.allowance import MAX_LOADED_WORKSPACES, MAX_OPEN_INTERVALS, Allowances
 from broker.daemon.lane import Lane, in_own_thread
+from broker.daemon.witnesses import Witnesses
 from broker.keeper.home import Home
 from broker.keeper.opening import Opening
 from broker.keeper.workspace import Workspace
@@ -28,8 +29,8 @@ log = structlog.get_logger()
 
 
 class Registry:
-    def __init__(self, home: Home, access: Access, nursery: trio.Nursery) -> None:
-        self.home, self.access = home, access
+    def __init__(self, home: Home, access: Access, witnesses: Witnesses, nursery: trio.Nursery) -> None:
+        self.home, self.access, self.witnesses = home, access, witnesses
         self.allowances = Allowances()
         self._nursery = nursery
         self._lanes: dict[Place, Lane] = {}
@@ -117,10 +118,10 @@ class Registry:
                 raise Busy(
                     f"{other.path} lies inside {chain.path} and has an open interval of its own: seal that one first"
                 )
-            if other.owner != chain.owner and other.path == chain.path:
-                raise Busy(
-                    f"another user has an open interval on {chain.path}: wait for it, or have the folder guarded"
-                )
+            if chain.owner not in (other.owner, None) and other.path == chain.path:
+                ids = (each.interval for lane, each in self.open_intervals() if lane.workspace.place == other)
+                fix = f"they, or root, can end it with `observer seal {next(ids, 'ID')[:12]}`"
+                raise Busy(f"another user has an open interval on {chain.path}: {fix}")
         if sum(holder == uid for _, holder in holders) >= MAX_OPEN_INTERVALS:
             raise Busy(f"one user can have {MAX_OPEN_INTERVALS} intervals open at a time: seal some")
 
@@ -129,6 +130,8 @@ class Registry:
         place = self.access.place_of(opening.peer, workspace)
         if below(workspace, state) is not None or below(state, workspace) is not None:
             raise Refused(f"the broker's state folder {state} overlaps the workspace {workspace}: set OBSERVER_HOME")
+        if opening.request.policy.witnessed:
+            self.witnesses.require_some()
         top = place._replace(path=self.access.guard_of(workspace) or workspace)
         opening = opening._replace(ownership=await self.allowances[uid].in_thread(self.access.ownership, top))
         chain = self._chain_for(place)
@@ -148,9 +151,21 @@ class Registry:
                 nursery.cancel_scope.cancel()
             if isinstance(outcome, Exception):
                 raise outcome
+            try:
+                await self.require_witnessing(lane.workspace.open_intervals[outcome.id])
+            except BaseException:
+                await lane.call(lane.workspace.seal, outcome.id, "its commitment was not cosigned in time")
+                raise
             return lane, outcome
         finally:
             self._opening.remove((chain, uid))
+
+    async def require_witnessing(self, commitment: Commitment) -> None:
+        """Returns once the interval may take changes."""
+        if commitment.authority.policy.witnessed:
+            leaf = self.home.log.number_of("commitment", commitment.interval)
+            assert leaf is not None
+            await self.witnesses.require(leaf)
 
     def find_open(self, peer: Peer, workspace: str, selector: str) -> tuple[Lane, Commitment] | None:
         """The peer's latest open interval on `workspace` that `selector` begins."""

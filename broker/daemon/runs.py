@@ -4,8 +4,8 @@ import os
 import secrets
 import socket
 import stat
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 import trio
@@ -22,7 +22,7 @@ from broker.protocol.replies import Summary
 from broker.protocol.requests import Mount, Open
 from broker.seam import Descriptor, MountedView, Port, RunningProxy
 from isolation.destinations import Destinations
-from isolation.inspection import Claim, init_of
+from isolation.inspection import Claim, check_hidden, init_of
 from isolation.processes import has_exited, pid_of, read_fields
 from journal import records
 from journal.errors import ObserverError, Refused, WrongCall
@@ -93,15 +93,17 @@ class Run:
         # The kernel shows all of a process only to its own user, and the run's connections are that user's too.
         init, side = init_of(pid, peer.pid), self._registry.access.side(peer.uid)
 
+        views = {workspace: mounted.connection for workspace, mounted in self._mounted.items()}
+        with _while_it_lives():
+            # Not in a workspace's turn: others may be waiting for that, and this worker is the user's to stop.
+            confinement = await in_own_thread(side.inspect, pid, peer.pid, Claim(launch, workspaces, views))
+
         def inspect(endpoints: Sequence[str]) -> Confinement:
-            views = {workspace: mounted.connection for workspace, mounted in self._mounted.items()}
-            # Through a view, a socket of the host's is only a name.
-            claim = Claim(launch, workspaces, views, [*self._private_paths, *(() if views else endpoints)])
-            confinement = None
-            with suppress(FileNotFoundError, ProcessLookupError):
-                confinement = side.inspect(pid, peer.pid, claim)
-            if not confinement or has_exited(passed[0]) or not self._launcher.peer_is_alive():
-                raise Refused("the sandbox or its launcher ended before it could be inspected")
+            with _while_it_lives():
+                # Through a view, a socket of the host's is only a name.
+                check_hidden(pid, [*self._private_paths, *(views or endpoints)], self._registry.access.on_host)
+                if has_exited(passed[0]) or not self._launcher.peer_is_alive():
+                    raise ProcessLookupError
             return confinement
 
         for number, fd in enumerate(passed[1:]):
@@ -157,6 +159,14 @@ class Run:
             if failure:
                 raise failure
         return _combined(summaries) if summaries else None
+
+
+@contextmanager
+def _while_it_lives() -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, ProcessLookupError):
+        raise Refused("the sandbox or its launcher ended before it could be inspected") from None
 
 
 def _combined(summaries: list[Summary]) -> Summary:

@@ -1,15 +1,18 @@
 """The broker's process, from taking its state folder to stopping in good order."""
 
 import fcntl
+import math
 import os
 import signal
 import socket
+import sqlite3
 import stat
+import sys
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -20,19 +23,24 @@ from broker import process
 from broker.daemon import systemd
 from broker.daemon.access import Access
 from broker.daemon.configuration import Configuration, read_configuration
+from broker.daemon.connection import Connection
 from broker.daemon.listening import Listener
 from broker.daemon.main_session import Daemon, MainSession
 from broker.daemon.registry import Registry
 from broker.daemon.status import status_for
+from broker.daemon.witnesses import Witnesses
 from broker.keeper.home import Home
+from broker.keeper.room import Room
 from broker.protocol.address import short_address
+from broker.seam import WorkerLost
 from journal import clock
 from journal.errors import Busy, ObserverError, Refused
 from journal.paths import spell
 from journal.storage import durable
+from journal.storage.logstore import Place
 
-# A user can keep their own worker from ever answering. A stop waits this long for it, and this long for all sessions.
-_WORKER_SECONDS, _SESSION_SECONDS = 45, 60
+# A user can keep their own worker from ever answering. A stop waits this long for it, and then for its sessions.
+_WORKER_SECONDS, _SESSION_SECONDS = 20, 10
 
 log = structlog.get_logger()
 
@@ -50,12 +58,20 @@ class Settings:
 
 
 def serve(settings: Settings, on_ready: Callable[[], None] = lambda: None) -> None:
-    configuration = read_configuration(settings.configuration, settings.guards)
     is_shared = bool(settings.spawner or settings.configuration or settings.guards)
+    if not settings.configuration and os.path.lexists(own := settings.home / "broker.toml"):
+        settings = replace(settings, configuration=str(own))
+    configuration = read_configuration(settings.configuration, settings.guards)
     process.prepare()
     # A broker that has just been told to stop may still be closing its journals.
     with _exclusive(settings.home, wait_seconds=60 if settings.idle_seconds else 0):
-        home = Home(settings.home, None if settings.idle_seconds else systemd.credentials(), shares=is_shared)
+        try:
+            home = Home(settings.home, None if settings.idle_seconds else systemd.credentials(), shares=is_shared)
+        except (OSError, sqlite3.Error) as error:
+            disk = Room(settings.home, None, lambda: None)
+            raise Refused(
+                str(disk.denial()) if disk.left() < 0 else f"{settings.home} cannot be used: {error}"
+            ) from None
         with closing(home.log):
             trio.run(_Server(settings, home, configuration, is_shared).run, on_ready)
 
@@ -98,6 +114,8 @@ class _Server:
     def __init__(self, settings: Settings, home: Home, configuration: Configuration, is_shared: bool) -> None:
         self._settings, self._home = settings, home
         self._access = Access(home, {}, settings.spawner)
+        self._witnesses = Witnesses(home)
+        self._courier: trio.Process | None = None
         self._configure(configuration)
         activated = systemd.activated_socket()
         self._listening = activated or _listen(settings.socket, shared=is_shared)
@@ -105,7 +123,35 @@ class _Server:
         self._own_socket = None if activated else settings.socket.stat()
 
     def _configure(self, configuration: Configuration) -> None:
-        self._access.guarded, self._home.max_share_bytes = configuration
+        self._witnesses.configure(configuration.witnessing)
+        self._access.guarded, self._home.max_share_bytes = configuration.guarded, configuration.max_share_bytes
+        self._access.problems = [
+            f"a guarded folder names '{name}', who does not exist" for name in configuration.unknown
+        ]
+
+    async def _check_guarded(self) -> None:
+        problems = self._access.problems
+        for folder in self._access.guarded:
+            try:
+                await trio.to_thread.run_sync(self._access.ownership, Place(folder), abandon_on_cancel=True)
+            except (ObserverError, WorkerLost) as error:
+                problems.append(str(error))
+        for problem in problems:
+            log.warning("configuration_faulty", problem=problem)
+
+    async def _keep_courier(self) -> None:
+        """The system broker's is a service of its own."""
+        await self._witnesses.until(
+            lambda: bool(self._witnesses.settings.witnesses or self._witnesses.settings.publish)
+        )
+        command = [sys.executable, "-P", "-m", "observer.courier", str(self._path)]
+        while True:
+            async with trio.open_nursery() as nursery:
+                self._courier = await nursery.start(partial(trio.run_process, command, check=False, cwd="/"))
+            await trio.sleep(1)
+
+    def _is_courier(self, connection: Connection) -> bool:
+        return self._courier is not None and connection.peer.pid == self._courier.pid
 
     def _is_still_listening(self) -> bool:
         with suppress(OSError):
@@ -116,7 +162,7 @@ class _Server:
         settings, home, stopping = self._settings, self._home, trio.Event()
         with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
             async with trio.open_nursery() as nursery:
-                registry = Registry(home, self._access, nursery)
+                registry = Registry(home, self._access, self._witnesses, nursery)
                 status = partial(
                     status_for, registry=registry, started=clock.now(), embedded=bool(settings.idle_seconds)
                 )
@@ -132,7 +178,11 @@ class _Server:
                 nursery.start_soon(self._obey, signals, stopping)
                 nursery.start_soon(systemd.feed_watchdog)
                 registry.start_recovery()
+                nursery.start_soon(self._check_guarded)
                 nursery.start_soon(listener.run)
+                home.log.on_growth = partial(trio.lowlevel.current_trio_token().run_sync_soon, self._witnesses.announce)
+                if not settings.spawner:
+                    nursery.start_soon(self._keep_courier)
                 log.info("broker_started", pid=os.getpid(), key=home.log.keys.signer.id, socket=str(self._path))
                 systemd.notify("READY=1")
                 on_ready()
@@ -140,6 +190,7 @@ class _Server:
                 await self._wait_for_the_end(registry, listener, stopping)
                 await self._stop(listener)
                 nursery.cancel_scope.cancel()
+        self._witnesses.close()
         log.info("broker_stopped")
 
     async def _obey(self, signals: AsyncIterator[int], stopping: trio.Event) -> None:
@@ -150,28 +201,36 @@ class _Server:
             try:
                 read = partial(read_configuration, self._settings.configuration, self._settings.guards)
                 self._configure(await trio.to_thread.run_sync(read))
+                await self._check_guarded()
                 log.info("configuration_reloaded", guarded=list(self._access.guarded))
             except ObserverError as error:
+                self._access.problems = [f"the configuration was not taken, and the one before holds: {error}"]
                 log.error("configuration_kept", error=str(error))
 
     async def _wait_for_the_end(self, registry: Registry, listener: Listener, stopping: trio.Event) -> None:
         idle_seconds = self._settings.idle_seconds
         while not stopping.is_set():
-            with trio.move_on_after(idle_seconds or float("inf")):
+            with trio.move_on_after(idle_seconds or math.inf):
                 await stopping.wait()
             if not stopping.is_set():
                 await registry.recovered(None)
             rested = trio.current_time() - listener.last_used >= (idle_seconds or 0)
             needed = any(registry.open_intervals()) and self._is_still_listening()
-            if rested and not listener.connections and not needed:
+            if rested and all(map(self._is_courier, listener.connections)) and not needed:
                 stopping.set()
 
     async def _stop(self, listener: Listener) -> None:
         systemd.notify("STOPPING=1")
+        self._witnesses.announce()
         if self._is_still_listening():
             self._path.unlink()
+        with trio.move_on_after(_WORKER_SECONDS if self._settings.spawner else math.inf) as patience:
+            await listener.finish()
+        if patience.cancelled_caught:
+            self._access.abort_workers({connection.peer.uid for connection in listener.connections})
+            with trio.move_on_after(_SESSION_SECONDS):
+                await listener.finish()
+        # From here on, each workspace is closed side by side with the others.
         giving_up = threading.Timer(_WORKER_SECONDS, self._access.abort_workers)
         giving_up.daemon = True
         giving_up.start()
-        with trio.move_on_after(_SESSION_SECONDS if self._settings.spawner else float("inf")):
-            await listener.finish()

@@ -1,5 +1,6 @@
 """What all sessions share: the loop over requests, and receiving a submission with its contents."""
 
+import sqlite3
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any, ClassVar
@@ -20,7 +21,7 @@ from broker.protocol.replies import MALFORMED, Failure, Reply, Result
 from broker.protocol.requests import VERSION, Hello, Message, Submit
 from broker.seam import WorkerLost
 from journal.authority import Policy
-from journal.errors import Busy, Denied, ObserverError, WrongCall
+from journal.errors import Busy, Denied, ObserverError, Refused, WrongCall
 
 Handlers = Mapping[type, Callable[[Any], Awaitable[object]]]
 
@@ -85,6 +86,8 @@ class Session:
         except WorkerLost as error:
             raise Busy(str(error)) from None
         except Exception as error:
+            if isinstance(error, OSError | sqlite3.Error) and self.home.disk.left() < 0:
+                raise Refused(str(self.home.disk.denial())) from None
             log.exception("request_failed", request=type(message).__name__)
             raise ObserverError(f"the broker failed: {error!r}. Its log has more") from error
 

@@ -18,6 +18,16 @@ def status_for(peer: Peer, registry: Registry, started: str, *, embedded: bool) 
         for chain, problem in registry.troubled().items()
     ]
     problems += ["the log's sync failed: check the disk, then restart the broker"] if home.log.has_failed_sync else []
+    problems += registry.witnesses.problems()
+    problems += (
+        access.problems if access.is_operator(peer) else ["the configuration has a fault"][: len(access.problems)]
+    )
+    full = home.accounts_over_share() if free >= 0 else []
+    problems += [
+        f"{name} has used its share of the disk"
+        for name in full
+        if access.is_operator(peer) or name == f"uid-{peer.uid}"
+    ]
     problems += [f"the disk that holds {home.path} is full"] if free < 0 else []
     return BrokerStatus(
         pid=os.getpid(),
@@ -29,6 +39,7 @@ def status_for(peer: Peer, registry: Registry, started: str, *, embedded: bool) 
         health="degraded" if problems else "ok",
         problems=list(dict.fromkeys(problems)),
         log_size=home.log.size,
+        witnesses=registry.witnesses.status(),
         open_intervals=sum(1 for _ in registry.open_intervals()),
         connections=registry.allowances.connections,
         free_bytes=max(0, free),

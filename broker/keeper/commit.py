@@ -206,7 +206,7 @@ class Commit:
         room = self._room + (self._real.room.reserve // 2 if submission.promised else 0)
         # Large contents are on the disk already.
         written = sum(content.delta.written if content.delta else len(content.data) for content in submission.contents)
-        displaced = [change.before for change in changes if change.before and change.op != "touch"]
+        displaced = [entry for change in changes if (entry := change.displaced)]
         if written + sum(entry.size for entry in displaced) > room:
             displaced = [entry for entry in displaced if entry.sha256 and not self._journal.has_content(entry.sha256)]
         if written + sum(entry.size for entry in displaced) > room:

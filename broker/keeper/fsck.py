@@ -1,12 +1,13 @@
 """Checking journal, log, store and tree against each other."""
 
+import sqlite3
 from contextlib import closing
 
 from broker.keeper.home import Home
 from broker.keeper.workspace import Survey, Workspace
 from broker.protocol.replies import Checked
 from broker.seam import ASIDE_PREFIX
-from journal.errors import ObserverError
+from journal.errors import Damaged, ObserverError
 from journal.storage.archive import Archive
 from journal.storage.audit import Audit
 
@@ -22,7 +23,10 @@ def check_log(home: Home) -> list[str]:
 
 
 def check_workspace(workspace: Workspace) -> Checked:
-    return judge(workspace, survey_of(workspace), guarded=False)
+    """What cannot be checked counts as a problem here."""
+    checked = judge(workspace, survey_of(workspace), guarded=False)
+    checked.problems += checked.unchecked
+    return checked
 
 
 def survey_of(workspace: Workspace) -> Survey | ObserverError:
@@ -35,17 +39,21 @@ def survey_of(workspace: Workspace) -> Survey | ObserverError:
 
 def judge(workspace: Workspace, survey: Survey | ObserverError, *, guarded: bool) -> Checked:
     checked = Checked(workspace.path, workspace.place.owner)
+    if isinstance(survey, Damaged):
+        checked.problems.append(f"journal: {survey}")
+        return checked
     try:
-        if isinstance(survey, ObserverError):
-            raise survey
         with closing(Archive.for_reading(workspace.folder)) as archive:
             audit = Audit(archive, workspace.home.log.keys.known)
-            checked.problems += audit.problems(survey.end)
-    except (ObserverError, OSError) as error:
-        checked.problems.append(f"journal: {error}")
+            checked.problems += audit.problems(survey.end if isinstance(survey, Survey) else archive.last_snapshot())
+    except (OSError, sqlite3.Error) as error:
+        checked.unchecked.append(f"journal and store: {getattr(error, 'strerror', None) or error}")
         return checked
     checked.records, checked.contents = audit.records, audit.contents
     checked.intervals = sum(leaf.type == "commitment" for leaf in audit.leaves)
+    if isinstance(survey, ObserverError):
+        checked.unchecked.append(f"the tree, the log's leaves and the latest records: {survey}")
+        return checked
     if not checked.problems:
         held, logged = set(audit.leaves), set(survey.leaves)
         for lacking, leaves in (("log", held - logged), ("journal", logged - held)):

@@ -58,6 +58,11 @@ class Home:
             self._rooms.setdefault(account, Room(self.path, account, lambda: self.max_share_bytes))
         return self._rooms[account]
 
+    def accounts_over_share(self) -> list[str]:
+        return [
+            account.name for account, room in list(self._rooms.items()) if account and room.left() < room.reserve // 64
+        ]
+
     def journal_of(self, place: Place) -> Journal:
         """Opened only if it still holds all that the log has vouched for. A new workspace gets an empty one."""
         workspace, folder, last = place.path, self.folder_of(place), self.log.last_of_chain(place)

@@ -67,8 +67,12 @@ def commit_to(opening: Opening, home: Home, signer: Signer, journal: Journal, fi
     )
 
 
-def first_gaps(interval: str, journal: Journal, findings: Findings) -> Iterator[Gap]:
-    """To be worked out before the commitment is in the journal."""
+def first_gaps(commitment: Commitment, journal: Journal, findings: Findings, adopted: Sequence[str]) -> Iterator[Gap]:
+    """To be worked out before the commitment is in the journal. `adopted` paths had changed since the last interval."""
+    interval = commitment.interval
+    if adopted and journal.latest and commitment.ownership == "guarded":
+        detail = "the guarded workspace was changed between two intervals"
+        yield Gap("outside-change", paths=tuple(adopted), detail=detail, interval=interval)
     if journal.header.first_leaf and not journal.latest:
         yield Gap("history-lost", detail="the chain before this one was retired", interval=interval)
     yield from unscanned(interval, findings, ())

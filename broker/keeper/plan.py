@@ -5,7 +5,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from broker import git_guard
-from broker.placing import locate
+from broker.placing import locate, permit_mode
 from broker.protocol.operations import (
     ABSENT,
     Chmod,
@@ -23,7 +23,7 @@ from journal.entries import Change, Entry, is_folder
 from journal.errors import Denied
 from journal.intervals import Commitment, Tally
 from journal.paths import ancestors, below, can_hold_names, split, text_fault
-from journal.rules import Rules, check_mode
+from journal.rules import Rules
 from journal.storage.contents import Incoming
 from journal.tree.tree import Tree
 
@@ -40,7 +40,7 @@ class Plan:
         self, tree: Tree, rules: Rules, tally: Tally, commitment: Commitment, read: Callable[[str, Entry], bytes]
     ) -> None:
         self._workspace = commitment.authority.workspace
-        self._read = read
+        self._commitment, self._read = commitment, read
         self._obeys_modes = commitment.broker_uid != 0
         self.tree = tree
         self.changes: list[Change] = []
@@ -72,7 +72,7 @@ class Plan:
                 entry = self._existing(path)
                 self._record(Change("touch", path, entry, entry, mtime=operation.mtime))
             case Special():
-                special = Entry(operation.type, check_mode(path, operation.mode, folder=False))
+                special = Entry(operation.type, permit_mode(self._commitment, path, operation.mode, folder=False))
                 self._record(Change("special", path, self._replaceable(path), special))
 
     def _deny(self, reason: str, path: str, problem: str) -> Denied:
@@ -154,7 +154,7 @@ class Plan:
         mode = operation.mode
         if mode is None:
             mode = before.mode & 0o777 if before and before.type == "file" else DEFAULT_FILE_MODE
-        after = Entry("file", check_mode(path, mode, folder=False), content.size, content.sha256)
+        after = Entry("file", permit_mode(self._commitment, path, mode, folder=False), content.size, content.sha256)
         patched = content.delta.written if content.delta else None
         self._record(Change("write", path, before, after, mtime=operation.mtime, patched=patched))
 
@@ -213,7 +213,9 @@ class Plan:
         # As the kernel does, so that a shared folder's group is handed down.
         parent = self.tree.entry(split(path)[0])
         mode |= parent.mode & 0o2000 if parent else 0
-        self._record(Change("mkdir", path, after=Entry("folder", check_mode(path, mode, folder=True))))
+        self._record(
+            Change("mkdir", path, after=Entry("folder", permit_mode(self._commitment, path, mode, folder=True)))
+        )
 
     def _mkdir(self, path: str, mode: int | None) -> None:
         self._check_folders(path, create=True)
@@ -232,5 +234,5 @@ class Plan:
         before = self._existing(path)
         if before.type in ("link", "device"):
             raise self._deny("mode", path, f"is a {before.type}, whose mode cannot be changed")
-        if check_mode(path, mode, folder=is_folder(before)) != before.mode:
+        if permit_mode(self._commitment, path, mode, folder=is_folder(before)) != before.mode:
             self._record(Change("chmod", path, before, replace(before, mode=mode)))

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from itertools import islice
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from broker.seam import Aside, Content, Findings, Listing, Step, Worker
 from journal import clock
 from journal.entries import Change, Entry, is_folder, op_between
 from journal.errors import Denied
+from journal.intervals import MAX_EXAMPLES
 from journal.paths import join, split
 from journal.records import OUTSIDE, Baseline, Gap, GapReason
 from journal.storage.archive import Stored
@@ -91,10 +93,8 @@ class RealTree:
         steps, later = [], False
         with ExitStack() as opened:
             for change in changes:
-                before, after = change.before, change.after
-                # What its owner can no longer read could not be stored later.
-                keeps_bytes = change.op == "touch" or (change.op == "chmod" and after and after.mode & 0o400)
-                if before and before.sha256 and not keeps_bytes:
+                before, after = change.displaced, change.after
+                if before and before.sha256:
                     self._save_expected(pending.origin(change.destination), before.sha256, before.size)
                 content = None
                 if change.op == "write":
@@ -159,14 +159,16 @@ class RealTree:
         detail = f"a version was displaced, and is stored; {where}"
         self.gap(Gap("conflict", paths=(path,), detail=detail, record=record, saved=saved))
 
-    def adopt(self, findings: Findings) -> None:
-        """Take what a scan found while no interval was open."""
-        tree = self.journal.tree
+    def adopt(self, findings: Findings) -> list[str]:
+        """Take what a scan found while no interval was open. Returns the first few paths that differed."""
+        tree, paths = self.journal.tree, list[str]()
         for listing in findings.listings:
             if differences := {name: new for name, old, new in _compare(tree, listing) if old != new}:
                 tree = tree.merge(listing.folder, differences)
+                paths += (join(listing.folder, name) for name in islice(differences, MAX_EXAMPLES - len(paths)))
         if tree.root != self.journal.tree.root:
             self.journal.record(clock.now(), OUTSIDE, Baseline(), tree)
+        return paths
 
     def differences(self, findings: Findings) -> list[str]:
         """The paths where a survey and the recorded tree disagree."""

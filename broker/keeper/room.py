@@ -23,7 +23,7 @@ def _bytes_in(folder: Path) -> int:
 
 
 class Room:
-    """With an `account` folder, what is stored in it may never be more than `most`, or than the disk has left."""
+    """With an `account` folder, it may hold no more than `most`, or thrice what the disk has left."""
 
     def __init__(self, state: Path, account: Path | None, most: Callable[[], int | None]) -> None:
         self._state, self._account, self._most = state, account, most
@@ -46,7 +46,9 @@ class Room:
     def left(self) -> int:
         left = self._on_disk()
         if self._account:
-            return min(left, (left - self._used) // 2, left if (most := self._most()) is None else most - self._used)
+            return min(
+                left, (3 * left - self._used) // 4, left if (most := self._most()) is None else most - self._used
+            )
         return left
 
     def denial_for(self, error: OSError) -> Denied:
@@ -56,7 +58,7 @@ class Room:
         return Denied("system", f"the broker cannot store the content: {error.strerror}")
 
     def denial(self) -> Denied:
-        if self._account and self._on_disk() > max(self.reserve, self._used // 2):
+        if self._account and self._on_disk() > max(self.reserve, self._used // 8):
             share = f"{self._used >> 20:,} MiB are stored already"
             return Denied(NO_ROOM, f"this would go over your share of the broker's disk ({share}): ask its operator")
         return Denied(NO_ROOM, f"the disk that holds {self._state} is too full for this: free some space and try again")

@@ -216,12 +216,12 @@ class Workspace:
                 still_open = ", ".join(journal.intervals)
                 raise Busy(f"{self.path} was moved or replaced under the open interval {still_open}: seal that first")
             was_cold, findings = not self._in_step, self._rescan()
-            signer = self.home.log.keys.signer
+            signer, adopted = self.home.log.keys.signer, []
             if journal.intervals:
                 self._record_lapses(real)
                 real.observe(findings)
             else:
-                real.adopt(findings)
+                adopted = real.adopt(findings)
             try:
                 commitment = commit_to(opening, self.home, signer, journal, findings)
             except ObserverError:
@@ -229,7 +229,7 @@ class Workspace:
                 self._detach_if_idle(journal)
                 raise
             interval = commitment.interval
-            gaps = list(first_gaps(interval, journal, findings))
+            gaps = list(first_gaps(commitment, journal, findings, adopted))
             self.worker.sync()
             journal.commit_opening(commitment, signer)
             if commitment.confinement:

@@ -2,7 +2,6 @@
 
 import os
 import socket
-import stat
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ import trio
 
 from broker.seam import FolderFacts, Note, Port
 from broker.view.server import View
+from broker.worker.guarding import first_open_to_others
 from broker.worker.local import LocalWorker, open_workspace
 from isolation.destinations import Destinations
 from isolation.inspection import Claim, inspect_sandbox
@@ -29,11 +29,12 @@ class LocalSide:
     def worker(self, workspace: str) -> LocalWorker:
         return LocalWorker(workspace)
 
-    def folder(self, path: str) -> FolderFacts:
+    def folder(self, path: str, guarded: bool) -> FolderFacts:
         fd = open_workspace(unspell(path))
         try:
-            status = os.fstat(fd)
-            return FolderFacts(status.st_uid, stat.S_IMODE(status.st_mode), os.access(".", os.W_OK, dir_fd=fd))
+            return FolderFacts(
+                os.access(".", os.W_OK, dir_fd=fd), first_open_to_others(unspell(path)) if guarded else None
+            )
         finally:
             os.close(fd)
 

@@ -93,8 +93,8 @@ class RemoteSide:
     def worker(self, workspace: str) -> RemoteWorker:
         return RemoteWorker(self, workspace)
 
-    def folder(self, path: str) -> FolderFacts:
-        facts: FolderFacts = self.ask("folder", path)
+    def folder(self, path: str, guarded: bool) -> FolderFacts:
+        facts: FolderFacts = self.ask("folder", path, guarded)
         return facts
 
     def inspect(self, pid: int, launcher: int, claim: Claim) -> Confinement:

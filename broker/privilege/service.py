@@ -20,6 +20,7 @@ from broker.pulse import Pulse
 from broker.seam import Denial, Descriptor, Findings, Intent, Opened, Port, Recorder, WorkerLost
 from broker.view.server import View
 from broker.worker.local import LocalWorker
+from isolation.inspection import ON_HOST
 from journal.intervals import Commitment
 from journal.records import Peer
 
@@ -34,8 +35,7 @@ def _own_socket(passed: int) -> socket.socket:
 
 class _Side(LocalSide):
     def __init__(self) -> None:
-        # A service's own mounts hide the very paths that an inspection looks for.
-        super().__init__(Path("/var/tmp"), host="1")
+        super().__init__(Path("/var/tmp"), ON_HOST)
         self.workers: dict[int, _Worker] = {}
 
     def hashed(self, token: int) -> Progress:

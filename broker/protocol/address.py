@@ -8,9 +8,12 @@ SOCKET_NAME = "broker.sock"
 SYSTEM_CONFIGURATION, SYSTEM_SOCKET = "/etc/observer/broker.toml", "/run/observer/broker.sock"
 
 
+def state_home() -> str:
+    return os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+
+
 def default_home() -> str:
-    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    return os.path.realpath(os.environ.get("OBSERVER_HOME") or os.path.join(state, "observer"))
+    return os.path.realpath(os.environ.get("OBSERVER_HOME") or os.path.join(state_home(), "observer"))
 
 
 @contextmanager

@@ -61,6 +61,8 @@ class Summary(Struct, frozen=True):
     coverage: Coverage
     # Of the whole run. While the interval is open it is never `clean`.
     verdict: Verdict
+    # Whether a quorum has cosigned the seal. None where the broker has no witness.
+    witnessing: Literal["witnessed", "unwitnessed"] | None = None
     versions_read: int = 0
     connections_made: int = 0
     connections_refused: int = 0
@@ -107,6 +109,24 @@ class Row(Struct, frozen=True, omit_defaults=True):
     since: str | None = None
 
 
+class WitnessStatus(Struct, frozen=True):
+    name: str
+    # How much of the log it has cosigned.
+    size: int
+    problem: str
+
+
+class Errands(Struct, frozen=True):
+    """For the courier. Each witness is its key, its address and how much it has cosigned."""
+
+    size: int
+    # It changes with the settings.
+    generation: int
+    witnesses: list[tuple[str, str, int]]
+    seconds: float
+    publish: str | None
+
+
 class BrokerStatus(Struct, frozen=True):
     pid: int
     uid: int
@@ -117,6 +137,7 @@ class BrokerStatus(Struct, frozen=True):
     health: Literal["ok", "degraded"]
     problems: list[str]
     log_size: int
+    witnesses: list[WitnessStatus]
     open_intervals: int
     connections: int
     # What its disk has left, beside the reserve. All that follows counts from the broker's start.
@@ -137,6 +158,7 @@ class Checked(Struct):
     records: int = 0
     contents: int = 0
     problems: list[str] = []
+    unchecked: list[str] = []
     differences: list[str] = []
 
 
@@ -174,7 +196,15 @@ class Failure(Struct, frozen=True, omit_defaults=True):
 
 _PLAIN_ERRORS = {
     error.kind: error
-    for error in (errors.WrongCall, errors.Refused, errors.Damaged, errors.Busy, errors.OutcomeUnknown)
+    for error in (
+        errors.WrongCall,
+        errors.Refused,
+        errors.Damaged,
+        errors.BadEvidence,
+        errors.Busy,
+        errors.OutcomeUnknown,
+        errors.Undecidable,
+    )
 }
 
 

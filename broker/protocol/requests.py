@@ -112,6 +112,49 @@ class Check(Document, frozen=True, tag="fsck"):
     workspace: Workspace | None = None
 
 
+class Prove(Document, frozen=True, tag="prove"):
+    since: Annotated[tuple[Count, ...], Meta(max_length=16)] = ()
+
+
+class ReadTile(Document, frozen=True, tag="tile"):
+    """Level -1 holds the leaves themselves."""
+
+    level: Annotated[int, Meta(ge=-1, le=7)]
+    number: Count
+    width: Annotated[int, Meta(ge=1, le=256)]
+
+
+class AwaitErrands(Document, frozen=True, tag="errands"):
+    """Answered once the log's size or the settings differ from these."""
+
+    size: Count | None = None
+    generation: Count = 0
+
+
+class Cosign(Document, frozen=True, tag="cosign"):
+    """A witness's answer for the checkpoint of `size`, or why there is none."""
+
+    witness: str
+    size: Count = 0
+    lines: str = ""
+    problem: Annotated[str, Meta(max_length=500)] = ""
+
+
+_AboutTheLog = Pins | Prove | ReadTile | AwaitErrands | Cosign
 Message = (
-    Hello | Mount | Open | Submit | Seal | Log | Show | Export | Cat | Pins | Status | Stop | Retire | Rotate | Check
+    Hello
+    | Mount
+    | Open
+    | Submit
+    | Seal
+    | Log
+    | Show
+    | Export
+    | Cat
+    | _AboutTheLog
+    | Status
+    | Stop
+    | Retire
+    | Rotate
+    | Check
 )

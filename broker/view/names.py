@@ -152,6 +152,8 @@ class Names:
     def chmod(self, node: Node, peer: Peer, mode: int) -> None:
         """A version that is being written takes its new mode along, as it does a new time."""
         if node.writer and not mode & 0o6000:
+            for path in self._nodes.paths(node) if mode & 0o002 else ():
+                self._outbox.check_mode(peer, Chmod(path, mode))
             node.mode = mode
         elif mode != node.mode:
             if node is self._nodes.top:

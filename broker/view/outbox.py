@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from broker import git_guard
-from broker.placing import locate
-from broker.protocol.operations import Chmod, Operation, Special, Write, paths_of
+from broker.placing import locate, permit_mode
+from broker.protocol.operations import Chmod, Mkdir, Operation, Special, Write, paths_of
 from broker.seam import DISPLACED, Content, Denial, Intent, Opened, Recorder
 from broker.view.nodes import fault
 from journal import clock
@@ -15,7 +15,7 @@ from journal.errors import Denied
 from journal.intervals import Commitment
 from journal.paths import can_hold_names, join, path_fault
 from journal.records import Peer
-from journal.rules import check_mode, protected, rules_of
+from journal.rules import protected, rules_of
 from journal.storage.deltas import Delta
 
 MAX_AGE_SECONDS = 0.05
@@ -45,7 +45,7 @@ class Outbox:
     """The keeper decides everything again. Where only it can know the answer, the view waits for it."""
 
     def __init__(self, recorder: Recorder, commitment: Commitment) -> None:
-        self.recorder = recorder
+        self.recorder, self._commitment = recorder, commitment
         self.rules = rules_of(commitment)
         self._prefix = commitment.prefix
         self._workspace = commitment.authority.workspace
@@ -88,12 +88,12 @@ class Outbox:
                 self._check_some_content_passes(operation.path)
         except Denied as denial:
             raise self.refuse(peer, operation, denial) from None
-        if isinstance(operation, Write | Special):
-            self.check_mode(peer, operation)
+        if isinstance(operation, Write | Special | Mkdir):
+            self.check_mode(peer, operation, folder=isinstance(operation, Mkdir))
 
-    def check_mode(self, peer: Peer, operation: Chmod | Write | Special, *, folder: bool = False) -> None:
+    def check_mode(self, peer: Peer, operation: Chmod | Write | Special | Mkdir, *, folder: bool = False) -> None:
         try:
-            check_mode(operation.path, operation.mode or 0, folder=folder)
+            permit_mode(self._commitment, operation.path, operation.mode or 0, folder=folder)
         except Denied as denial:
             raise self.refuse(peer, operation, denial) from None
 

@@ -1,15 +1,18 @@
 """Heads of the log, the pins that a consumer keeps, and the proof that ties an interval to a head."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from msgspec import Meta
 
 from journal.canonical import Count, Digest, Document, Identifier, Signature
 from journal.log import merkle
+from journal.log.notes import COSIGNING, NoteKey
 
 RECENT_LEAVES = 128
 MAX_CONSISTENCY_PROOFS = 16
 MAX_HANDOVERS = 1000
+MAX_WITNESSES = 100
 
 Hashes = Annotated[tuple[Digest, ...], Meta(max_length=RECENT_LEAVES)]
 
@@ -74,16 +77,40 @@ class Handover(Document, frozen=True):
 Handovers = Annotated[tuple[Handover, ...], Meta(max_length=MAX_HANDOVERS)]
 
 
+class Witness(Document, frozen=True):
+    """`key` is its verifier key."""
+
+    key: str
+    operator: str = ""
+
+    @property
+    def note_key(self) -> NoteKey:
+        return NoteKey.parse(self.key, COSIGNING)
+
+
+def check_witnesses(witnesses: Sequence[Witness], quorum: int) -> None:
+    # A cosignature does not cover its maker's name, so one key under two names would count twice.
+    if len({witness.note_key.public for witness in witnesses}) < len(witnesses):
+        raise ValueError("two witnesses have the same key")
+    if quorum > len(witnesses):
+        raise ValueError(f"the quorum is {quorum}, and there are only {len(witnesses)} witnesses")
+
+
 class Trust(Document, frozen=True):
-    """What a consumer pins: the log's name, its public keys in hex, and a head."""
+    """What a consumer pins: the log's name, its public keys in hex, a head, and who witnesses it."""
 
     version: Literal[1]
     origin: str
     keys: Annotated[tuple[Digest, ...], Meta(min_length=1)]
     head: Head
     handovers: Handovers = ()
+    # Who runs the broker.
+    operator: str = ""
+    witnesses: Annotated[tuple[Witness, ...], Meta(max_length=MAX_WITNESSES)] = ()
+    quorum: Count = 0
 
     def __post_init__(self) -> None:
+        check_witnesses(self.witnesses, self.quorum)
         if not self.head.is_coherent:
             raise ValueError("the head's hashes do not add up to its root")
 
@@ -101,13 +128,32 @@ class Consistency(Document, frozen=True):
     path: Hashes
 
 
+class Cosigned(Consistency, frozen=True):
+    """An older head, with witnesses' signature lines on its checkpoint."""
+
+    signatures: str
+
+
+Consistencies = Annotated[tuple[Consistency, ...], Meta(max_length=MAX_CONSISTENCY_PROOFS)]
+
+
+class HeadProof(Document, frozen=True):
+    """A checkpoint, and the older heads that it extends. Two heads that it both extends show one log."""
+
+    version: Literal[1]
+    checkpoint: str
+    since: Consistencies = ()
+    handovers: Handovers = ()
+
+
 class LogProof(Document, frozen=True):
     checkpoint: str
     head: Head
     commitment: Inclusion
     seal: Inclusion
-    since: Annotated[tuple[Consistency, ...], Meta(max_length=MAX_CONSISTENCY_PROOFS)] = ()
+    since: Consistencies = ()
     handovers: Handovers = ()
+    cosigned: Annotated[tuple[Cosigned, ...], Meta(max_length=2 * MAX_WITNESSES)] = ()
 
     def agrees_with(self, pinned: Head) -> bool | None:
         """Whether this verified proof and `pinned` show one log. None if they lie too far apart to tell."""

@@ -73,6 +73,10 @@ class Archive:
         end = self._index.get(key(Kind.SEAL, interval.encode())) or end
         return (payload for _, kind, payload in self._frames.between(start, end) if kind == Kind.RECORD)
 
+    def last_snapshot(self) -> int:
+        """The index holds all that stands before it."""
+        return self._index.get(key(Kind.SNAPSHOT)) or START
+
     def frames(self, end: int) -> Iterator[tuple[int, bytes]]:
         return ((kind, payload) for _, kind, payload in self._frames.between(START, end))
 

@@ -127,8 +127,7 @@ def _stored_for(record: Record) -> Iterator[str]:
     if isinstance(record.event, Gap):
         entries = [record.event.saved]
     else:
-        replacing = [change for change in record.changes if change.op not in ("chmod", "touch")]
-        entries = [*(c.before for c in replacing), *(c.after for c in replacing if c.op == "write")]
+        entries = [*(c.displaced for c in record.changes), *(c.after for c in record.changes if c.op == "write")]
     return (entry.sha256 for entry in entries if entry and entry.sha256)
 
 

@@ -99,7 +99,7 @@ class Journal(Archive):
         FrameWriter.create(folder / FRAMES, msgpack.encode(Header(workspace, secrets.token_hex(16), first_leaf, owner)))
 
     def _load(self) -> None:
-        start = self._index.get(key(Kind.SNAPSHOT)) or START
+        start = self.last_snapshot()
         self._end = self._frames.committed_end(start)
         # The index is flushed only after a commit, so this means that committed frames are gone.
         self.shrank = self._end == start
@@ -113,7 +113,7 @@ class Journal(Archive):
             self._file(position, kind, payload)
             signed_head = payload if kind == Kind.COMMIT else signed_head
 
-        position = self._index.get(key(Kind.SNAPSHOT)) or START
+        position = self.last_snapshot()
         chain = self.header.chain
         state = Snapshot(Chain(chain, 0, digest("chain", chain.encode())), EMPTY_ROOT)
         if position != START:

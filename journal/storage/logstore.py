@@ -22,12 +22,14 @@ from journal.log.heads import (
     Consistency,
     Handover,
     Head,
+    HeadProof,
     Inclusion,
     Leaf,
     LogProof,
     Trust,
     unhex,
 )
+from journal.log.tiles import ENTRIES, HEIGHT, WIDTH, Tile, pack_entries
 from journal.signatures import Keyring, Signer, key_id
 from journal.storage import durable
 from journal.storage.frames import START, FrameReader, FrameWriter, Kind
@@ -82,6 +84,8 @@ class LogStore:
         self._checkpoint_path = folder / "checkpoint"
         # After a failed write, memory may be ahead of the disk.
         self._is_stale = self.has_failed_sync = False
+        # Called once a checkpoint covers a new leaf, in the thread that added it.
+        self.on_growth: Callable[[], object] = lambda: None
         if not (folder / "leaves").exists():
             if self._checkpoint_path.exists() or not may_create:
                 raise Damaged(f"the log's leaves are missing from {folder}: restore them from a backup")
@@ -215,6 +219,7 @@ class LogStore:
                 self._take_keys()
                 self._switch_key()
             self._sign()
+        self.on_growth()
 
     def _read(self, position: int) -> Logged:
         return msgpack.decode(self._frames.read(position), type=Logged)
@@ -274,10 +279,13 @@ class LogStore:
         if merkle.root_of(peaks) != root:
             raise Damaged(f"the leaves in {frames.folder} do not add up to the signed root of size {size}")
 
-    def _subtree(self, level: int, index: int) -> bytes:
-        position = self._index.get(_BY_NUMBER + (((index + 1) << level) - 1).to_bytes(8))
+    def _leaf(self, number: int) -> Logged:
+        position = self._index.get(_BY_NUMBER + number.to_bytes(8))
         assert position is not None
-        return self._read(position).subtrees[level]
+        return self._read(position)
+
+    def _subtree(self, level: int, index: int) -> bytes:
+        return self._leaf(((index + 1) << level) - 1).subtrees[level]
 
     def _root(self, size: int) -> bytes:
         return merkle.root_of(merkle.peaks(self._subtree, 0, size))
@@ -307,12 +315,41 @@ class LogStore:
                 for prefix in _BY_INTERVAL.values()
                 for logged in self._find(prefix + interval.encode())
             )
-            older = tuple(
+            older = self.consistency((old for old in since if old < size), size)
+            return LogProof(self._checkpoint, head, commitment, seal, older, self._handovers)
+
+    def prove_head(self, since: Iterable[int]) -> HeadProof:
+        with self._lock:
+            self._check_usable()
+            return HeadProof(1, self._checkpoint, self.consistency(since, self.size), self._handovers)
+
+    def consistency(self, since: Iterable[int], size: int) -> tuple[Consistency, ...]:
+        with self._lock:
+            return tuple(
                 Consistency(old, self._root(old).hex(), _hex(merkle.prove_consistency(self._subtree, old, size)))
                 for old in sorted(set(since))
-                if 0 < old < size
+                if 0 < old <= size
             )
-            return LogProof(self._checkpoint, head, commitment, seal, older, self._handovers)
+
+    def root_at(self, size: int) -> bytes:
+        with self._lock:
+            self._check_usable()
+            return self._root(size)
+
+    def number_of(self, kind: str, interval: str) -> int | None:
+        """Of an interval's commitment or seal."""
+        return next((logged.number for logged in self._look_up(_BY_INTERVAL[kind] + interval.encode())), None)
+
+    def tile(self, tile: Tile) -> bytes:
+        level, first = HEIGHT * max(tile.level, 0), tile.number * WIDTH
+        with self._lock:
+            self._check_usable()
+            if first + tile.width << level > self.size:
+                raise Refused("the log has no such tile yet")
+            places = range(first, first + tile.width)
+            if tile.level == ENTRIES:
+                return pack_entries([encode(self._leaf(number).leaf) for number in places])
+            return b"".join(self._subtree(level, index) for index in places)
 
 
 def _hex(hashes: Iterable[bytes]) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ from argparse import Namespace
 from broker.protocol.replies import Checked, Done
 from broker.protocol.requests import Check
 from observer.cli import options, output
-from observer.cli.exits import REFUSED, YES
+from observer.cli.exits import REFUSED, UNDECIDABLE, YES
 from observer.cli.output import plural
 from observer.client import calls
 from observer.client.blocking import Client
@@ -19,18 +19,20 @@ def fsck(arguments: Namespace) -> int:
     with Client() as client:
         client.perform(Call(request, Done, sink=calls.lines_of(Checked, results.append)))
     log, *workspaces = results
-    is_clean = not any(result.problems for result in results)
+    status = REFUSED if any(r.problems for r in results) else UNDECIDABLE if any(r.unchecked for r in results) else YES
     if arguments.json:
-        output.print_json({"clean": is_clean, "log": log.problems, "workspaces": workspaces})
+        output.print_json({"clean": status == YES, "log": log.problems, "workspaces": workspaces})
     for result in () if arguments.json else results:
-        output.say(f"{'DAMAGED' if result.problems else 'clean':<9}{_subject(result)}")
-        for problem in result.problems:
+        output.say(
+            f"{'DAMAGED' if result.problems else 'unsure' if result.unchecked else 'clean':<9}{_subject(result)}"
+        )
+        for problem in (*result.problems, *(f"not checked: {part}" for part in result.unchecked)):
             output.say(f"         {problem}")
         if result.differences == ["."] and not result.problems:
             output.say("         its folder is gone, or cannot be opened")
         elif result.differences and not result.problems:
             output.say(f"         changed since its last interval: {output.listed(result.differences)}")
-    return YES if is_clean else REFUSED
+    return status
 
 
 def _subject(result: Checked) -> str:

@@ -6,6 +6,10 @@ from datetime import datetime
 from broker.protocol.replies import BrokerStatus
 
 
+def _quoted(text: str) -> str:
+    return text.replace("\\", "\\\\").replace('"', '\\"')
+
+
 def prometheus_lines(status: BrokerStatus) -> Iterator[str]:
     started = datetime.fromisoformat(status.started).timestamp()
     metrics: tuple[tuple[str, str, float | dict[str, int], str], ...] = (
@@ -13,6 +17,12 @@ def prometheus_lines(status: BrokerStatus) -> Iterator[str]:
         ("start_time_seconds", "When the broker started.", started, ""),
         ("key_info", "The id of the key that signs.", {status.key: 1}, "key"),
         ("log_size", "Leaves in the log.", status.log_size, ""),
+        (
+            "witnessed_size",
+            "Leaves that each witness has cosigned.",
+            {w.name: w.size for w in status.witnesses},
+            "witness",
+        ),
         ("open_intervals", "Intervals that are open.", status.open_intervals, ""),
         ("connections", "Connections that are open.", status.connections, ""),
         ("free_bytes", "Room on the state folder's disk, beside the reserve.", status.free_bytes, ""),
@@ -26,6 +36,6 @@ def prometheus_lines(status: BrokerStatus) -> Iterator[str]:
         yield f"# HELP observer_{name} {meaning}\n"
         yield f"# TYPE observer_{name} {'counter' if name.endswith('_total') else 'gauge'}\n"
         if isinstance(value, dict):
-            yield from (f'observer_{name}{{{label}="{kind}"}} {count}\n' for kind, count in value.items())
+            yield from (f'observer_{name}{{{label}="{_quoted(kind)}"}} {count}\n' for kind, count in value.items())
         else:
             yield f"observer_{name} {value}\n"

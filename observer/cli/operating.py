@@ -9,8 +9,8 @@ from pathlib import Path
 import msgspec
 
 from broker.protocol import requests
-from broker.protocol.address import SOCKET_NAME, SYSTEM_CONFIGURATION, SYSTEM_SOCKET, default_home
-from broker.protocol.replies import BrokerStatus, Done
+from broker.protocol.address import SOCKET_NAME, default_home
+from broker.protocol.replies import BrokerStatus, Done, WitnessStatus
 from isolation.processes import has_exited
 from journal.errors import Busy, Unreachable, WrongCall
 from observer.cli import metrics, options, output
@@ -41,7 +41,7 @@ def broker(arguments: Namespace) -> int | None:
         "stop": _stop,
         "rotate": _rotate,
         "retire": _retire,
-        "install": _install,
+        "install": install_units,
     }
     return actions[arguments.action](arguments)
 
@@ -54,18 +54,23 @@ def _serve(arguments: Namespace) -> None:
     serve(Settings(home, socket, arguments.config, arguments.guard or (), arguments.spawner))
 
 
-def _install(arguments: Namespace) -> None:
-    from observer.installing import install, planned_files
+def install_units(arguments: Namespace, service: str = "broker") -> None:
+    from observer.installing import SERVICES, install, planned_files
 
-    files = planned_files()
+    options = (
+        ["--listen", arguments.listen, *(["--name", arguments.name] if arguments.name else [])]
+        if service == "witness"
+        else []
+    )
+    files = planned_files(SERVICES[service], options)
     if not arguments.dry_run:
-        install(files)
+        install(SERVICES[service], files)
     if arguments.json:
         output.print_json({"installed": not arguments.dry_run, "files": files})
     elif arguments.dry_run:
         print("\n".join(f"# {path}\n{text}" for path, text in files.items()), end="")
     else:
-        output.say(f"the system broker listens at {SYSTEM_SOCKET}; its settings are in {SYSTEM_CONFIGURATION}")
+        output.say(SERVICES[service].advice)
 
 
 def _status(arguments: Namespace) -> int:
@@ -85,6 +90,8 @@ def _status(arguments: Namespace) -> int:
 def _in_words(value: object) -> str:
     if isinstance(value, dict):
         value = [f"{count} {kind}" for kind, count in value.items() if count]
+    if isinstance(value, list):
+        value = [f"{each.name} at size {each.size}" if isinstance(each, WitnessStatus) else each for each in value]
     return (", ".join(value) or "none") if isinstance(value, list) else str(value)
 
 
@@ -98,9 +105,7 @@ def _rotate(arguments: Namespace) -> None:
     if arguments.json:
         output.print_json({"old": old, "new": new, "leaf": handover.index})
     else:
-        output.say(
-            f"handed over from key {old} to {new}; give consumers a new `observer trust`, so that they drop the old"
-        )
+        output.say(f"handed over from key {old} to {new}; give witnesses and consumers a new `observer trust`")
 
 
 def _stop(arguments: Namespace) -> None:

@@ -33,6 +33,13 @@ def print_json(value: object, file: TextIO | None = None) -> None:
     print(json.dumps(msgspec.to_builtins(value)), file=file or sys.stdout)
 
 
+def report(as_json: bool, value: object, *lines: str) -> None:
+    if as_json:
+        print_json(value)
+    for line in () if as_json else lines:
+        say(line)
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from journal.errors import WrongCall
 from observer.cli import exits, values
-from observer.cli.flags import consuming, evidence, launching, operating, reviewing, writing
+from observer.cli.flags import consuming, evidence, launching, operating, reviewing, witnessing, writing
 from observer.cli.output import inert
 
 Parser = argparse.ArgumentParser
@@ -41,6 +41,10 @@ _COMMANDS: dict[str, tuple[str, str, Callable[[Parser], object]]] = {
     ),
     "declare": ("consuming.declare", "record, before a run, what you will admit", consuming.declare),
     "admit": ("consuming.admit", "accept a bundle, at most once", consuming.admit),
+    "audit": ("auditing.audit", "hold a published log to your pins, and list what was never shown", witnessing.audit),
+    "proof": ("witnessing.proof", "print the proof that joins older heads of the log", witnessing.proof),
+    "publish": ("witnessing.publish", "write the log into a folder, as static files", witnessing.publish),
+    "witness": ("witnessing.witness", "serve or manage a witness", witnessing.witness),
     "doctor": ("doctor.doctor", "check all that a run needs, and name each fix", operating.doctor),
     "fsck": ("checking.fsck", "check journal, log, store and tree against each other", operating.fsck),
     "probe": ("plugins.run", "test the sandbox's boundary, beside an unconfined control", operating.probe),

@@ -63,6 +63,17 @@ class TestAFullDisk:
         assert sorted(os.listdir(cramped.workspace)) == ["after", "before"]
         assert (cramped.json("broker", "status")["health"], cramped.json("fsck")["clean"]) == ("ok", True)
 
+    def test_a_start_and_a_rotation_say_so(self, cramped):
+        cramped("trust")
+        cramped.fill()
+        assert "too full" in cramped("broker", "rotate", status=1).stderr
+        cramped("broker", "stop")
+        cramped.free()
+        cramped.fill()
+        assert "too full" in cramped("broker", "serve", status=1).stderr
+        cramped.free()
+        cramped.run("true")
+
     def test_an_agent_is_told_and_can_go_on(self, cramped):
         with cramped.shell() as ask:
             assert "No space left" in ask("head -c 40000000 /dev/urandom > large")

@@ -201,6 +201,12 @@ def test_one_user_cannot_fill_the_disk_for_another(system, first, second):
     first.agent("head -c 9000000 /dev/urandom > more")
 
 
+def test_a_change_of_mode_needs_no_room(system, first):
+    system.configure("max_user_gib = 0.01")
+    first.host("truncate -s 100M large")
+    first.agent("chmod 600 large")
+
+
 def test_a_stop_seals_runs_and_a_restart_recovers_without_being_asked(system, first, second):
     interval = second("open").stdout.strip()
     with first.shell() as ask:
@@ -227,3 +233,78 @@ def test_status_gives_health_and_counters_also_for_prometheus(system, first):
     assert samples["observer_requests_total", "denied"] == samples["observer_sealed_total", "complete"] == 1
     assert (samples["observer_healthy",], samples["observer_log_size",]) == (1, 2)
     assert str(first.workspace) not in str(samples)
+
+
+@pytest.fixture
+def guarded(system, first, second):
+    first.workspace = second.workspace = folder = system.folder / "guarded"
+    folder.mkdir()
+    chown(folder, BROKER)
+    system.configure(f'[guarded]\n"{folder}" = ["@team"]\n')
+    return folder
+
+
+def test_a_stopped_worker_does_not_hold_up_a_guarded_workspace(system, first, second, guarded):
+    first.agent("true")
+    os.kill(worker := system.worker_of(FIRST), signal.SIGSTOP)
+    stuck = first.start("run", "--", "true")
+    wait_for(lambda: "fuse" in subprocess.getoutput(f"ls -l /proc/{system.worker_of(BROKER)}/fd"))
+    second.agent("echo 1 > f")
+    os.kill(worker, signal.SIGCONT)
+    assert stuck.communicate() and stuck.returncode == 0
+
+
+def test_nothing_in_a_guarded_workspace_is_open_to_others(system, first, guarded):
+    first.agent("umask 002; mkdir d; exec 3> f; ! chmod 666 f; ! chmod 777 d; umask 0; ! mkdir e; ! touch g")
+    assert [reason for reason, _ in first.denials()] == ["mode"] * 4
+    (guarded / "f").write_text("by root")
+    first.agent("true")
+    assert first.gaps() == {"outside-change": ["f"]}
+    os.chown(guarded / "d", SECOND, SECOND)
+    assert f"others can change {guarded}/d" in first("open", status=1).stderr
+
+
+def test_faults_in_the_configuration_show_in_the_status_and_stop_nobody(system, first, guarded):
+    system.configure(f'[guarded]\n"{guarded}" = ["first", "gone"]\n"/no/such" = []\n')
+    root = system.site(0)
+    assert [p.split()[-4] for p in root.json("broker", "status", status=3)["problems"]] == ["who", "such"]
+    assert first.json("broker", "status", status=3)["problems"] == ["the configuration has a fault"]
+    first.agent("true")
+    system.configure("[guraded]")
+    assert "was not taken" in root("broker", "status", status=3).stdout
+
+
+def test_root_can_seal_a_forgotten_interval(system, first, second):
+    first.workspace.chmod(0o777)
+    second.workspace = first.workspace
+    interval = first("open").stdout[:12]
+    assert f"observer seal {interval}" in second("open", status=3).stderr
+    second("seal", interval, status=2)
+    system.site(0)("seal", interval, status=3)
+    second("open")
+    assert list(first.gaps()) == ["run-lost"]
+
+
+def test_a_hung_worker_makes_a_stop_a_crash_for_its_own_user_only(system, first, second):
+    first("open")
+    second("open")
+    os.kill(worker := system.worker_of(FIRST), signal.SIGSTOP)
+    stuck = first.start("write", "f", stdin=subprocess.DEVNULL)
+    wait_for(lambda: second.json("broker", "status")["connections"] == 2)
+    system.keeper.terminate()
+    assert system.keeper.wait() == 0
+    stuck.communicate()
+    kill(worker)
+    system.start()
+    assert (list(first.gaps()), list(second.gaps())) == (["crash"], ["stopped"])
+
+
+def test_the_history_of_a_departed_user_is_still_checked(system, first):
+    first.agent("echo 1 > f")
+    system.keeper.terminate()
+    system.keeper.wait()
+    passwd = system.folder / "passwd"
+    passwd.write_text("".join(line for line in passwd.read_text().splitlines(True) if "first" not in line))
+    system.start()
+    (checked,) = system.site(0).json("fsck", "--all", status=3)["workspaces"]
+    assert (checked["records"], checked["problems"], "no account" in checked["unchecked"][0]) == (1, [], True)

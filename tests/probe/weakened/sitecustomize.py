@@ -133,6 +133,7 @@ def seal_from_inside():
 
 
 overlook("init_of", lambda pid, *_: pid)
+overlook("check_hidden", lambda *_: None)
 overlook("inspect_sandbox", lambda *_: Confinement((), "none", "view", "none"))
 if fault := os.environ.get("WEAKEN"):
     globals()[fault]()

@@ -1,0 +1,133 @@
+"""What a consumer can learn from a proof file, or from a log that was published as static files."""
+
+import os
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+import msgspec
+
+from journal.canonical import decode
+from journal.errors import BadEvidence, Undecidable
+from journal.files import read_json
+from journal.log import merkle, tiles
+from journal.log.checkpoint import Checkpoint, open_checkpoint, read_checkpoint
+from journal.log.handover import TrustedKeys
+from journal.log.heads import Consistency, Handover, Handovers, HeadProof, Leaf, Trust, unhex
+
+_MAX_FILE_BYTES = 1 << 20
+_FETCH_SECONDS = 15
+
+
+def _opened(note: str, handovers: tuple[Handover, ...], trust: Trust) -> Checkpoint:
+    checkpoint, _ = read_checkpoint(note)
+    open_checkpoint(note, trust.origin, TrustedKeys(trust, handovers).for_checkpoint(checkpoint.size))
+    return checkpoint
+
+
+def _is_address(source: str) -> bool:
+    return source.lower().startswith(("http://", "https://"))
+
+
+class PublishedLog:
+    """`source` is a folder or an address. Opening it checks its checkpoint's signature."""
+
+    def __init__(self, source: str, trust: Trust) -> None:
+        self._source = source
+        try:
+            handovers = msgspec.json.decode(self._fetch(tiles.HANDOVERS) or b"[]", type=Handovers)
+        except ValueError as error:
+            raise BadEvidence(f"the published handovers are malformed: {error}") from None
+        if (note := self._fetch(tiles.CHECKPOINT)) is None:
+            raise self._lacks(tiles.CHECKPOINT)
+        self.head = _opened(note.decode(errors="replace"), handovers, trust)
+        self._tiles = tiles.TiledLog(self._fetch, self.head.size)
+
+    def _lacks(self, path: object) -> Undecidable:
+        return Undecidable(f"the published log lacks its file {path}")
+
+    def _fetch(self, path: str) -> bytes | None:
+        from http.client import HTTPException
+        from urllib.error import HTTPError
+        from urllib.request import urlopen
+
+        base = self._source.rstrip("/") if _is_address(self._source) else Path(self._source).absolute().as_uri()
+        try:
+            with urlopen(f"{base}/{path}", timeout=_FETCH_SECONDS) as file:
+                data: bytes = file.read(_MAX_FILE_BYTES)
+                return data
+        except (OSError, HTTPException, ValueError) as error:
+            cause = getattr(error, "reason", error)
+            if isinstance(cause, FileNotFoundError) or (isinstance(error, HTTPError) and error.code == 404):
+                return None
+            raise Undecidable(f"the published log cannot be read: {cause}") from None
+
+    def consistency(self, size: int) -> Consistency:
+        try:
+            root = merkle.root_of(merkle.peaks(self._tiles.subtree, 0, size))
+            path = merkle.prove_consistency(self._tiles.subtree, size, self.head.size)
+        except FileNotFoundError as missing:
+            raise self._lacks(missing) from None
+        return Consistency(size, root.hex(), tuple(node.hex() for node in path))
+
+    def entries(self) -> Iterable[bytes]:
+        try:
+            yield from self._tiles.entries()
+        except FileNotFoundError as missing:
+            raise self._lacks(missing) from None
+
+
+def proven_roots(source: str, trust: Trust, sizes: Collection[int]) -> dict[int, str]:
+    """The roots that one signed log had at those of `sizes` that `source` covers."""
+    if _is_address(source) or os.path.isdir(source):
+        log = PublishedLog(source, trust)
+        head, older = log.head, tuple(log.consistency(size) for size in sizes if 0 < size <= log.head.size)
+    else:
+        proof = read_json(source, HeadProof, "proof")
+        head, older = _opened(proof.checkpoint, proof.handovers, trust), proof.since
+    for each in older:
+        if not merkle.check_consistency(each.size, bytes.fromhex(each.root), head.size, head.root, unhex(each.path)):
+            raise BadEvidence(f"the proof that the log of size {head.size} extends its size {each.size} is not valid")
+    return {0: merkle.EMPTY_ROOT.hex(), head.size: head.root.hex()} | {each.size: each.root for each in older}
+
+
+class Audit(msgspec.Struct):
+    size: int
+    intervals: int
+    never_sealed: list[str]
+    never_shown: list[str]
+
+
+def audit(source: str, trust: Trust, shown: Collection[str], since: int = 0) -> Audit:
+    """Hash every leaf again. Raises `BadEvidence` unless they give both the signed root and the pinned one."""
+    log, pinned = PublishedLog(source, trust), trust.head
+    if log.head.size < pinned.size:
+        sizes = f"{log.head.size} leaves, and the pinned head has {pinned.size}"
+        raise BadEvidence(f"the published log has {sizes}: it was cut, or this copy is out of date")
+    peaks, roots = list[bytes](), {0: merkle.EMPTY_ROOT}
+    committed: dict[str, int] = {}
+    sealed: set[str] = set()
+    faults = []
+    for number, entry in enumerate(log.entries()):
+        merkle.push(peaks, number, merkle.leaf_hash(entry))
+        if number + 1 == pinned.size:
+            roots[pinned.size] = merkle.root_of(peaks)
+        leaf = decode(entry, Leaf, f"leaf {number}")
+        if leaf.type == "commitment" and leaf.interval not in committed:
+            committed[leaf.interval] = number
+        elif leaf.type == "seal" and leaf.interval in committed and leaf.interval not in sealed:
+            sealed.add(leaf.interval)
+        elif leaf.type != "handover":
+            faults.append(
+                f"leaf {number} repeats the {leaf.type} of interval {leaf.interval}, or comes before its commitment"
+            )
+    if merkle.root_of(peaks) != log.head.root:
+        raise BadEvidence("the published leaves are not the signed ones: some were removed, altered or reordered")
+    if roots[pinned.size].hex() != pinned.root:
+        raise BadEvidence(f"the log has forked: its first {pinned.size} leaves are not those of the pinned head")
+    if faults:
+        raise BadEvidence(faults[0])
+    asked = [interval for interval, number in committed.items() if number >= since]
+    unshown = [interval for interval in asked if interval not in shown]
+    return Audit(
+        log.head.size, len(asked), [i for i in unshown if i not in sealed], [i for i in unshown if i in sealed]
+    )
