@@ -23,12 +23,13 @@ from observer.runs.workspaces import cache_folder
 from probes.boundary import table
 from probes.boundary.report import Report, check_report, make_report
 from probes.bundles import Opened
+from probes.history import command as history
 
 _STATUS = {"passed": YES, "failed": REFUSED, "undecidable": UNDECIDABLE}
 
 
 def add_options(parser: ArgumentParser) -> None:
-    parser.add_argument("kind", nargs="?", choices=["boundary"], default="boundary", help="what to probe")
+    parser.add_argument("kind", nargs="?", choices=["boundary", "history"], default="boundary", help="what to probe")
     parser.add_argument("-o", "--output", metavar="FILE", help="the signed bundle (default: a new file in the cache)")
 
 
@@ -39,6 +40,10 @@ def run(arguments: Namespace) -> int:
     # The probe stops and kills processes of its own, so it must get to clean up.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
+    if arguments.kind == "history":
+        if arguments.output:
+            raise WrongCall("--output goes with the boundary probe. For the history probe's report, use --json")
+        return history.run(_new_folder(), as_json=arguments.json)
     with Client() as client:
         if client.connect().interval:
             raise WrongCall("the probe starts runs of its own, so it cannot work inside one")
