@@ -38,7 +38,7 @@ class Stage(ExitStack):
     def __init__(self, folder: Path) -> None:
         super().__init__()
         self._folder, self._numbers = folder, count()
-        self._witness_home = ("--home", folder / "witness")
+        self._witness_home: tuple[str, Path] = ("--home", folder / "witness")
         self._policy = folder / "policy.toml"
 
     def new_path(self, name: str) -> Path:
@@ -47,7 +47,7 @@ class Stage(ExitStack):
     def set_up(self) -> Self:
         self._policy.write_text("accept_unconfined = true\n")
         key = _required("witness", "key", *self._witness_home, "--name", "probe/witness")
-        serving = [*OBSERVER, "witness", "serve", *self._witness_home, "--listen", "127.0.0.1:0"]
+        serving: list[str | Path] = [*OBSERVER, "witness", "serve", *self._witness_home, "--listen", "127.0.0.1:0"]
         self.witness = self.enter_context(subprocess.Popen(serving, cwd="/", stderr=subprocess.PIPE))
         self.callback(self.witness.kill)
         assert self.witness.stderr
