@@ -13,12 +13,12 @@ from broker.daemon.connection import Connection, Disconnected
 from broker.daemon.lane import Lane
 from broker.daemon.registry import Registry
 from broker.daemon.session import Session
-from broker.keeper import fsck, reports
+from broker.keeper import fsck, reports, statements
 from broker.protocol import requests
 from broker.protocol.framing import CHUNK_BYTES, END_OF_STREAM, frame
 from broker.protocol.replies import Checked, Done, Reply, Summary
 from journal.bundle import check_size
-from journal.errors import Refused
+from journal.errors import Refused, WrongCall
 from journal.storage.archive import Archive, pieces
 
 _SUMMARIES_PER_TURN = 200
@@ -33,6 +33,11 @@ class _Described(NamedTuple):
 
 def summary_of(parts: list[_Described]) -> Summary:
     return parts[0].summary.with_shared([part.summary for part in parts[1:]])
+
+
+def _require_sealed(parts: list[_Described]) -> None:
+    if any(part.summary.status == "open" for part in parts):
+        raise Refused(f"interval {parts[0].summary.id} is still open: only a sealed one can be exported")
 
 
 class ReadingSession(Session):
@@ -89,10 +94,11 @@ class ReadingSession(Session):
         return await self._stream(summary_of(parts), rows())
 
     async def _export(self, request: requests.Export) -> Done:
+        if request.format != "bundle":
+            return await self._export_statements(request)
         parts = await self._describe_run(request.workspace, request.interval)
         first = parts[0].summary
-        if any(part.summary.status == "open" for part in parts):
-            raise Refused(f"interval {first.id} is still open: only a sealed one can be exported")
+        _require_sealed(parts)
         if len(parts) < len(first.run):
             raise Refused(f"the run of interval {first.id} failed in its set-up, so it has no bundle")
         declared = first.authority.declaration
@@ -108,6 +114,27 @@ class ReadingSession(Session):
                         yield line
 
         return await self._stream(summary_of(parts), lines())
+
+    async def _export_statements(self, request: requests.Export) -> Done:
+        if request.contents or request.since:
+            raise WrongCall("contents, and proofs since a size, go with the format bundle")
+        if request.format == "observed-effect":
+            # A statement has one tree, so each workspace of a run has its own.
+            parts = [await self._describe(request.workspace, request.interval)]
+            summary, write = parts[0].summary, statements.observed_effect
+        else:
+            parts = await self._describe_run(request.workspace, request.interval)
+            summary, write = summary_of(parts), statements.audit_records
+        _require_sealed(parts)
+        if request.format == "audit-record" and not any(part.summary.coverage.decisions for part in parts):
+            raise Refused(f"interval {summary.id} has no audit record, since nothing was asked: export its bundle")
+
+        def envelopes() -> Iterator[bytes]:
+            for lane, described, end in parts:
+                with closing(Archive.for_reading(lane.workspace.folder)) as archive:
+                    yield from write(archive, described.id, end, self.home.log)
+
+        return await self._stream(summary, envelopes())
 
     async def _cat(self, request: requests.Cat) -> Done:
         lane, _, _ = await self._describe(request.workspace, "")

@@ -1,6 +1,6 @@
 """What a client can send. No field here can set identity, time, root, nonce or key, and an unknown field is refused."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
@@ -17,6 +17,7 @@ RequestId = Annotated[str, Meta(max_length=128)]
 Workspace = Annotated[str, Meta(pattern=r"\A/", max_length=4095)]
 # An id, a unique prefix of one, or nothing for the latest.
 Selector = Annotated[str, Meta(max_length=64)]
+Format = Literal["bundle", "observed-effect", "audit-record"]
 
 
 class Hello(Document, frozen=True, tag="hello"):
@@ -79,6 +80,7 @@ class Export(Document, frozen=True, tag="export"):
     interval: Selector = ""
     contents: bool = False
     since: Annotated[tuple[Count, ...], Meta(max_length=8)] = ()
+    format: Format = "bundle"
 
 
 class Cat(Document, frozen=True, tag="cat"):

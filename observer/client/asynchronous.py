@@ -9,6 +9,7 @@ import trio
 
 from broker.protocol.framing import FrameBuffer
 from broker.protocol.replies import Result, Row, Summary, Welcome
+from broker.protocol.requests import Format
 from journal.errors import Unreachable
 from observer.client import calls
 from observer.client.changes import IntervalChanges
@@ -117,10 +118,11 @@ class AsyncClient:
         workspace: AnyPath = ".",
         interval: str = "",
         *,
+        format: Format = "bundle",
         contents: bool = False,
         since: Sequence[int] = (),
     ) -> Summary:
-        return await self.perform(calls.exporting(workspace, interval, write, contents, since))
+        return await self.perform(calls.exporting(workspace, interval, write, contents, since, format))
 
 
 class AsyncInterval(IntervalChanges[Awaitable[Result]]):

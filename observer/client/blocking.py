@@ -8,6 +8,7 @@ from typing import Self, TypeVar, Unpack
 
 from broker.protocol.framing import FrameBuffer
 from broker.protocol.replies import Result, Row, Summary, Welcome
+from broker.protocol.requests import Format
 from journal.errors import Unreachable
 from observer.client import calls
 from observer.client.changes import IntervalChanges
@@ -113,11 +114,12 @@ class Client:
         workspace: AnyPath = ".",
         interval: str = "",
         *,
+        format: Format = "bundle",
         contents: bool = False,
         since: Sequence[int] = (),
     ) -> Summary:
-        """Hand a sealed interval's bundle to `write`, piece by piece."""
-        return self.perform(calls.exporting(workspace, interval, write, contents, since))
+        """Hand a sealed interval's bundle, or its signed statements, to `write`, piece by piece."""
+        return self.perform(calls.exporting(workspace, interval, write, contents, since, format))
 
 
 class Interval(IntervalChanges[Result]):

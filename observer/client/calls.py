@@ -76,9 +76,14 @@ def showing(path: AnyPath, interval: str, sink: Callable[[bytes], object], *, re
 
 
 def exporting(
-    path: AnyPath, interval: str, sink: Callable[[bytes], object], contents: bool, since: Sequence[int]
+    path: AnyPath,
+    interval: str,
+    sink: Callable[[bytes], object],
+    contents: bool,
+    since: Sequence[int],
+    form: requests.Format,
 ) -> Call[Summary]:
-    return Call(requests.Export(absolute(path), interval, contents, tuple(since)), Summary, sink=sink)
+    return Call(requests.Export(absolute(path), interval, contents, tuple(since), form), Summary, sink=sink)
 
 
 def lines_of(schema: type[T], take: Callable[[T], object]) -> Callable[[bytes], None]:
