@@ -23,6 +23,7 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     returns: tuple[HomePath, ...] = ()
     # How to switch off the agent's own sandbox, for where one cannot start inside another.
     inner_sandbox: str = ""
+    attest: bool = False
 
     def hosts_for(self, variables: Mapping[str, str]) -> list[str]:
         return [*self.hosts, *(host for key, host in self.providers.items() if key in variables)]

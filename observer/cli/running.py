@@ -134,6 +134,7 @@ def _print_plan(plan: RunPlan, *, as_json: bool) -> None:
         "reach": ["the whole network (not observed)"] if launch.network == "open" else reach or ["nothing"],
         "variables": [", ".join(sorted(blueprint.environment))],
         "profile": [launch.profile or "none"],
+        "attest": ["waits for whole seconds before the agent starts and before the seal"] if plan.attest else [],
     }
     if as_json:
         output.print_json({**sections, "request": request})

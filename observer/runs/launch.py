@@ -4,7 +4,7 @@ import os
 import socket
 import tempfile
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from broker.protocol.address import short_address
 from broker.protocol.replies import Done, Progress, Summary
@@ -21,6 +21,7 @@ from observer.client import calls
 from observer.client.blocking import Client
 from observer.client.core import Call
 from observer.client.places import spelled
+from observer.runs.attesting import wait_for_tick
 from observer.runs.plan import RUN_SOCKET, RunPlan
 from observer.runs.workspaces import cache_folder
 
@@ -52,11 +53,17 @@ def launch(client: Client, plan: RunPlan, on_progress: Callable[[Progress | None
             sandbox, opened = _open(client, plan, layout, streams, running, on_progress)
         finally:
             on_progress(None)
+        if plan.attest:
+            wait_for_tick(opened, 1)
         for provenance in plan.provenances:
             provenance.begin()
         streams.start()
         status = sandbox.run(private.return_credentials if private else None)
     streams.finish()
+    if plan.attest:
+        # Whoever will not wait loses the statement, and still gets a complete interval.
+        with suppress(KeyboardInterrupt):
+            wait_for_tick(opened, 2)
     try:
         sealed = client.perform(calls.sealing(opened.workspace, opened.id))
     except Unreachable:

@@ -41,6 +41,7 @@ class RunPlan:
     profile: Profile | None
     provenances: list[Provenance]
     notices: list[str]
+    attest: bool
 
 
 def find_executable(name: str, folder: str) -> tuple[str, str]:
@@ -122,7 +123,8 @@ def plan_run(
         launch,
         tuple(Share(spelled(each), policies[each]) for each in workspaces[1:]),
     )
-    return RunPlan(request, blueprint, mount_points, home, profile, folders.provenances, notices)
+    attest = bool(profile and profile.attest) if settings.attest is None else settings.attest
+    return RunPlan(request, blueprint, mount_points, home, profile, folders.provenances, notices, attest)
 
 
 def _showable(paths: Sequence[str]) -> list[str]:

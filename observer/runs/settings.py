@@ -48,6 +48,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     forward: tuple[Port, ...] | None = None
     network: Literal["none", "open"] | None = None
     profile: str | None = None
+    attest: bool | None = None
 
 
 class Configuration(Settings, frozen=True):
@@ -181,7 +182,7 @@ def _narrowed(settings: Settings, wishes: Settings, workspace: str, notices: lis
                 ignored = ", ".join(str(grant) for grant in wish if grant not in granted)
         elif key == "scratch":
             ignored = ", ".join(place for place in wish if place not in (have or ()))
-        elif (key, wish) in (("read_only", True), ("network", "none")):
+        elif (key, wish) in (("read_only", True), ("network", "none"), ("attest", True)):
             changes[key] = wish
         elif wish != (have or False):
             ignored = wish

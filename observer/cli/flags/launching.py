@@ -43,6 +43,11 @@ def declared(parser: Parser) -> None:
 def run(parser: Parser) -> None:
     declared(parser)
     parser.add_argument("--bundle", metavar="FILE", help="write the sealed interval's bundle here")
+    parser.add_argument(
+        "--attest",
+        action=argparse.BooleanOptionalAction,
+        help="wait up to 2 s in all, so that the run can be exported as observed-effect (default: as the profile says)",
+    )
     parser.add_argument("--dry-run", action="store_true", help="print what the agent could read, write and reach")
     launch(parser)
 
