@@ -11,7 +11,7 @@ from broker.protocol.requests import Pins
 from journal.errors import Refused, WrongCall
 from journal.log.heads import Trust
 from observer.cli import options, output
-from observer.cli.summaries import headline
+from observer.cli.summaries import SHORT_ID, headline
 from observer.client import calls
 from observer.client.blocking import Client
 from observer.client.core import Call
@@ -19,23 +19,26 @@ from observer.client.core import Call
 
 def export(arguments: Namespace) -> None:
     workspace = options.workspace_of(arguments)
+    if arguments.format != "bundle" and (arguments.contents or arguments.since):
+        raise WrongCall("--contents and --since go with --format bundle")
     with Client() as client, output.OutputFile(arguments.output).writing() as file:
-        if arguments.format == "bundle":
-            since = arguments.since or ()
-            summary = client.export(file.write, workspace, arguments.interval, contents=arguments.contents, since=since)
-        else:
+        if arguments.format == "monitor-coverage":
             summary = _export_coverage(client, file.write, workspace, arguments)
+        else:
+            wanted = {"format": arguments.format, "contents": arguments.contents, "since": arguments.since or ()}
+            summary = client.export(file.write, workspace, arguments.interval, **wanted)
     if arguments.json:
         output.print_json(summary, sys.stderr if arguments.output == "-" else sys.stdout)
     else:
         output.say(f"exported {headline(summary)}", sys.stderr)
+        if arguments.format == "observed-effect" and summary.run:
+            others = ", ".join(interval[:SHORT_ID] for interval in summary.run if interval != summary.id)
+            output.say(f"the run's other workspaces have statements of their own: export {others}", sys.stderr)
 
 
 def _export_coverage(client: Client, write: Callable[[bytes], object], workspace: str, arguments: Namespace) -> Summary:
     from observer.formats.monitor_coverage import record_of
 
-    if arguments.contents or arguments.since:
-        raise WrongCall("--contents and --since go with --format bundle")
     summary = client.perform(calls.showing(workspace, arguments.interval, lambda _: None, reads=False))
     if not all(part.sealed for part in (summary, *summary.shared)):
         raise Refused(f"interval {summary.id} is still open: only a sealed one can be exported")

@@ -1,6 +1,7 @@
 """`observer verify`."""
 
 import os
+import re
 from argparse import Namespace
 from collections.abc import Iterator
 from functools import partial
@@ -8,7 +9,7 @@ from itertools import chain, islice
 
 from journal.bundle import MAX_LINE_BYTES, check_size
 from journal.coverage import coverage_of
-from journal.errors import BadEvidence
+from journal.errors import BadEvidence, WrongCall
 from journal.files import read_json
 from journal.intervals import LIMITS_OF_CLAIM
 from journal.log.heads import Trust, unhex
@@ -19,9 +20,12 @@ from observer.admission.documents import AdmissionPolicy
 from observer.cli import output, plugins
 from observer.cli.exits import REFUSED, UNDECIDABLE, YES
 from observer.cli.output import plural
+from observer.cli.report import Report
 from observer.cli.summaries import counts_text
 
 _MAX_PROBE_BYTES = 16 << 20
+_ENVELOPE_MEMBER = re.compile(rb'"(payload|payloadType|signatures)"')
+_LEADING_BYTES = 512
 
 
 def lines_in(path: str) -> Iterator[bytes]:
@@ -60,33 +64,44 @@ def _appraise_probe(verified: Verified, lines: list[bytes], trust: Trust) -> plu
     return appraisal
 
 
+def _peeking(lines: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
+    """The first bytes, and all the lines."""
+    taken: list[bytes] = []
+    while sum(map(len, taken)) < _LEADING_BYTES and (line := next(lines, None)):
+        taken.append(line)
+    return b"".join(line[:_LEADING_BYTES] for line in taken), chain(taken, lines)
+
+
 def verify_bundle(arguments: Namespace) -> int:
+    """The file's start tells a bundle from signed statements."""
+    try:
+        leading, lines = _peeking(lines_in(arguments.bundle))
+        if b'"observer-bundle"' not in leading and (arguments.key or _ENVELOPE_MEMBER.search(leading)):
+            from observer.cli.statements import verify_statements
+
+            return verify_statements(arguments, lines)
+        return _verify_bundle(arguments, lines)
+    except BadEvidence as error:
+        Report.of_fault(str(error)).show("refused", arguments.bundle, {}, as_json=arguments.json)
+        return REFUSED
+
+
+def _verify_bundle(arguments: Namespace, lines: Iterator[bytes]) -> int:
+    if arguments.key or arguments.blob:
+        raise WrongCall("--key and --blob go with a statement: a bundle takes --trust FILE, from `observer trust`")
     trust = read_json(arguments.trust, Trust, "trust file")
     kept: list[bytes] = []
-    probe = None
-    try:
-        verified = verify(_keeping_a_probe(lines_in(arguments.bundle), kept), trust)
-        probe = _appraise_probe(verified, kept, trust)
-    except BadEvidence as error:
-        verdict, status, facts = "refused", REFUSED, {}
-        report = {"verified": [], "blocks": [str(error)], "not_checked": ["all that follows that fault"], "limits": []}
-    else:
-        complete = all(part.seal.status == "complete" for part in verified.parts)
-        verdict, status = ("valid", YES) if complete else ("incomplete", UNDECIDABLE)
-        facts, report = facts_of(verified), _report(verified, trust)
-        if probe:
-            report["verified"].append("the probe's verdicts, derived again from its observations and its runs' bundles")
-            if probe.status != YES:
-                verdict, status = f"probe {probe.verdict}", probe.status
-    if arguments.json:
-        output.print_json({"verdict": verdict, **facts, **report, **({"probe": probe.facts} if probe else {})})
-        return status
-    output.say(f"{verdict}: interval {facts['interval']}" if facts else f"{verdict}: {arguments.bundle}")
-    titles = ("Verified", "Blocks admission" if facts else "Blocks", "Not checked", "Does not assert")
-    for title, lines in zip(titles, report.values(), strict=True):
-        for line in [f"{title}:", *(f"  {line}" for line in lines)] if lines else ():
-            output.say(line)
-    for line in ("", *probe.lines) if probe else ():
+    verified = verify(_keeping_a_probe(lines, kept), trust)
+    complete = all(part.seal.status == "complete" for part in verified.parts)
+    verdict, status = ("valid", YES) if complete else ("incomplete", UNDECIDABLE)
+    facts, report = facts_of(verified), _report(verified, trust)
+    if probe := _appraise_probe(verified, kept, trust):
+        facts["probe"] = probe.facts
+        report.verified.append("the probe's verdicts, derived again from its observations and its runs' bundles")
+        if probe.status != YES:
+            verdict, status = f"probe {probe.verdict}", probe.status
+    report.show(verdict, f"interval {verified.commitment.interval}", facts, as_json=arguments.json)
+    for line in ("", *probe.lines) if probe and not arguments.json else ():
         output.say(line)
     return status
 
@@ -110,7 +125,7 @@ def facts_of(verified: Verified) -> dict[str, object]:
     }
 
 
-def _report(verified: Verified, trust: Trust) -> dict[str, list[str]]:
+def _report(verified: Verified, trust: Trust) -> Report:
     commitment, seal = verified.commitment, verified.seal
     records = plural(seal.chain.length - commitment.chain.length, "record")
     is_pinned = verified.key in (key_id(public) for public in unhex(trust.keys))
@@ -142,9 +157,5 @@ def _report(verified: Verified, trust: Trust) -> dict[str, list[str]]:
     if policy.guard_git:
         unchecked.append("that git's hooks and settings stayed harmless: the broker did that")
     unchecked.append("whether this interval was admitted before, or answers a declaration: `admit` does that")
-    return {
-        "verified": checked,
-        "blocks": list(gate.objections(verified, AdmissionPolicy())),
-        "not_checked": unchecked,
-        "limits": [LIMITS_OF_CLAIM.get(limit, limit) for limit in seal.does_not_assert],
-    }
+    limits = [LIMITS_OF_CLAIM.get(limit, limit) for limit in seal.does_not_assert]
+    return Report(checked, list(gate.objections(verified, AdmissionPolicy())), unchecked, limits)

@@ -8,15 +8,19 @@ from observer.cli.flags.reviewing import interval
 
 def export(parser: Parser) -> None:
     interval(parser)
-    parser.add_argument("--format", choices=["bundle", "monitor-coverage"], default="bundle")
+    formats = ["bundle", "observed-effect", "audit-record", "monitor-coverage"]
+    parser.add_argument("--format", choices=formats, default="bundle")
     parser.add_argument("-o", "--output", required=True, metavar="FILE", help="or - for standard output")
     parser.add_argument("--contents", action="store_true", help="include the bytes that were written and replaced")
     parser.add_argument("--since", type=values.count, action="append", metavar="SIZE", help="prove the log from here")
 
 
 def verify(parser: Parser) -> None:
-    parser.add_argument("bundle", metavar="BUNDLE", help="or - for standard input")
-    parser.add_argument("--trust", required=True, metavar="FILE", help="from `observer trust`")
+    parser.add_argument("bundle", metavar="FILE", help="a bundle or signed statements, or - for standard input")
+    signer = parser.add_mutually_exclusive_group(required=True)
+    signer.add_argument("--trust", metavar="FILE", help="from `observer trust`")
+    signer.add_argument("--key", metavar="KEY", help="for statements: a public key as a PEM file, or in hex")
+    parser.add_argument("--blob", action="append", metavar="FILE", help="a content that a statement says was read")
 
 
 def coverage(parser: Parser) -> None:
