@@ -28,6 +28,24 @@ def starts(scratch: Path, small: Path, large: Path) -> None:
         report("`write`", small, "write", "bench/empty")
 
 
+def _write_many(tree: Path, writes: int) -> None:
+    with Client() as client, client.open(tree) as interval:
+        many(lambda name, data: interval.write(f"bench/deep/{name}", data), writes)
+
+
+def statements(scratch: Path, small: Path) -> None:
+    table("Writes in the interval", "Format", "`export`, s", "`verify`, s", "File, MB")
+    file, trust, run = scratch / "statements", scratch / "trust.json", partial(observer, cwd=small)
+    for writes in (10_000, 100_000):
+        with fresh_broker(scratch):
+            trust.write_bytes(run("trust"))
+            _write_many(small, writes)
+            for form in ("observed-effect", "audit-record"):
+                export = partial(run, "export", "--format", form, "-o", file)
+                times = interleaved(3, export, partial(run, "verify", file, "--trust", trust))
+                row(f"{writes:,}", form, *(spread(each, 1) for each in times), round(file.stat().st_size / 1e6, 1))
+
+
 def evidence(scratch: Path, small: Path) -> None:
     table("Writes in the interval", "`export`, s", "`verify`, s", "`admit`, s", "`show`, s", "`fsck`, s", "Bundle, MB")
     bundle, trust, policy, stores = scratch / "bundle", scratch / "trust.json", scratch / "policy.toml", count()
@@ -42,8 +60,7 @@ def evidence(scratch: Path, small: Path) -> None:
     for writes in (10_000, 100_000):
         with fresh_broker(scratch):
             trust.write_bytes(run("trust"))
-            with Client() as client, client.open(small) as interval:
-                many(lambda name, data, interval=interval: interval.write(f"bench/deep/{name}", data), writes)
+            _write_many(small, writes)
             exported, verified, shown, checked = interleaved(
                 3,
                 partial(run, "export", "-o", bundle),
@@ -53,3 +70,4 @@ def evidence(scratch: Path, small: Path) -> None:
             )
             times = (exported, verified, [admit() for _ in range(3)], shown, checked)
             row(f"{writes:,}", *(spread(each, 1) for each in times), round(bundle.stat().st_size / 1e6, 1))
+    statements(scratch, small)
