@@ -59,7 +59,12 @@ class ReadingSession(Session):
         summaries, end = await lane.call(lane.workspace.describe, [logged.leaf.interval])
         if not summaries:
             raise Refused(f"interval {logged.leaf.interval} belongs to a chain that was retired")
-        return _Described(lane, summaries[0], end)
+        return _Described(lane, self._with_witnessing(summaries[0]), end)
+
+    def _with_witnessing(self, summary: Summary) -> Summary:
+        witnesses = self._registry.witnesses
+        seal = self.home.log.number_of("seal", summary.id) if witnesses.settings.witnesses else None
+        return replace(summary, witnessing=witnesses.verdict_on(seal))
 
     async def _log(self, request: requests.Log) -> Done:
         place, log_store = self._access.place_of(self.peer, request.workspace), self.home.log
@@ -72,8 +77,8 @@ class ReadingSession(Session):
             for start in range(0, len(intervals), _SUMMARIES_PER_TURN):
                 lane = await self._registry.lane(chain)
                 page, _ = await lane.call(lane.workspace.describe, intervals[start : start + _SUMMARIES_PER_TURN])
-                summaries += page
-        return await self._stream(Done(), map(_json_line, summaries))
+                summaries += map(self._with_witnessing, page)
+        return await self._stream(Done(), map(json_line, summaries))
 
     async def _describe_run(self, workspace: str, selector: str) -> list[_Described]:
         """The interval, or all the intervals of its run. Those that a failed launch never opened are left out."""
@@ -89,7 +94,7 @@ class ReadingSession(Session):
             for number, (lane, summary, end) in enumerate(parts):
                 with closing(Archive.for_reading(lane.workspace.folder)) as archive:
                     for row in reports.rows(archive, summary.id, end, reads=request.reads):
-                        yield _json_line(replace(row, workspace=summary.workspace) if number else row)
+                        yield json_line(replace(row, workspace=summary.workspace) if number else row)
 
         return await self._stream(summary_of(parts), rows())
 
@@ -103,7 +108,10 @@ class ReadingSession(Session):
             raise Refused(f"the run of interval {first.id} failed in its set-up, so it has no bundle")
         declared = first.authority.declaration
         since = [*request.since, declared.log_size if declared else 0]
-        proofs = await self._in_thread(self.home.log.prove_all, [part.summary.id for part in parts], since)
+        ids, witnesses = [part.summary.id for part in parts], self._registry.witnesses
+        await witnesses.wait_for(max(self.home.log.number_of("seal", interval) or 0 for interval in ids))
+        proofs = await self._in_thread(lambda: list(map(witnesses.attach, self.home.log.prove_all(ids, since))))
+        parts = [part._replace(summary=self._with_witnessing(part.summary)) for part in parts]
 
         def lines() -> Iterator[bytes]:
             size = 0
@@ -173,8 +181,8 @@ class ReadingSession(Session):
             survey = await lane.call(fsck.survey_of, lane.workspace)
             guarded = chain.owner is None and chain.path in self._access.guarded
             results.append(await self._in_thread(partial(fsck.judge, lane.workspace, survey, guarded=guarded)))
-        return await self._stream(Done(), map(_json_line, results))
+        return await self._stream(Done(), map(json_line, results))
 
 
-def _json_line(value: object) -> bytes:
+def json_line(value: object) -> bytes:
     return msgspec.json.encode(value) + b"\n"

@@ -76,7 +76,8 @@ class Summary(Struct, frozen=True):
         status = "incomplete" if self.status == "complete" and not is_whole else self.status
         verdicts = [self.verdict, *(other.verdict for other in others)]
         verdict = verdict_of_all(verdicts if is_whole else [*verdicts, "not_established"])
-        return replace(self, status=status, verdict=verdict, shared=tuple(others))
+        witnessing = "unwitnessed" if any(other.witnessing == "unwitnessed" for other in others) else self.witnessing
+        return replace(self, status=status, verdict=verdict, witnessing=witnessing, shared=tuple(others))
 
 
 class Row(Struct, frozen=True, omit_defaults=True):

@@ -10,6 +10,7 @@ from broker.protocol.replies import Summary
 from broker.protocol.requests import Pins
 from journal.errors import Refused, WrongCall
 from journal.log.heads import Trust
+from journal.log.notes import PLAIN, NoteKey
 from observer.cli import options, output
 from observer.cli.summaries import SHORT_ID, headline
 from observer.client import calls
@@ -61,8 +62,16 @@ def key(arguments: Namespace) -> None:
     from journal.signatures import key_id
     from journal.storage.keyfile import public_pem
 
-    public = bytes.fromhex(_pins().keys[-1])
+    pins = _pins()
+    public = bytes.fromhex(pins.keys[-1])
     if arguments.json:
-        output.print_json({"id": key_id(public), "hex": public.hex(), "pem": public_pem(public)})
+        output.print_json(
+            {
+                "id": key_id(public),
+                "hex": public.hex(),
+                "pem": public_pem(public),
+                "verifier_key": str(NoteKey(pins.origin, PLAIN, public)),
+            }
+        )
     else:
         print(public_pem(public), end="")

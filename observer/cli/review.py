@@ -9,7 +9,7 @@ from broker.protocol.replies import Done, Row, Summary
 from broker.protocol.requests import Cat
 from observer.cli import options, output
 from observer.cli.output import plural
-from observer.cli.summaries import SHORT_ID, counts_text, gap_lines, row_text
+from observer.cli.summaries import SHORT_ID, counts_text, gap_lines, row_text, unwitnessed
 from observer.client.blocking import Client
 from observer.client.core import Call
 from observer.client.places import absolute
@@ -31,7 +31,7 @@ def log(arguments: Namespace) -> None:
     for summary in summaries:
         gaps = f"; gaps: {', '.join(gap.reason for gap in summary.gaps)}" if summary.gaps else ""
         start = f"{summary.id[:SHORT_ID]}  {_moment(summary.opened)}  {summary.status:<10}"
-        output.say(f"{start}  {summary.name}: {counts_text(summary.counts)}{gaps}")
+        output.say(f"{start}  {summary.name}: {counts_text(summary.counts)}{gaps}{unwitnessed(summary)}")
 
 
 def show(arguments: Namespace) -> None:
@@ -71,6 +71,7 @@ def _facts(summary: Summary) -> list[tuple[str, str]]:
         ("before", summary.before_root),
         ("after", summary.after_root or ""),
         ("coverage", summary.verdict),
+        ("log", summary.witnessing or ""),
         ("requests", counts_text(summary.counts)),
         ("read", plural(summary.versions_read, "version") if summary.versions_read else ""),
         *(("shared", f"{other.workspace}: {counts_text(other.counts)}") for other in summary.shared),

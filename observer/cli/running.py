@@ -60,7 +60,9 @@ def _run(arguments: Namespace) -> int:
                 output.say(line, sys.stderr)
         if bundle:
             with bundle.writing() as file:
-                client.export(file.write, workspace, summary.id)
+                exported = client.export(file.write, workspace, summary.id)
+            if exported.witnessing == "unwitnessed":
+                output.say("observer: the bundle lacks its witnesses' cosignatures: export it again later", sys.stderr)
     return status if summary.status == "complete" else RUN_FAILED
 
 

@@ -22,9 +22,13 @@ def gap_lines(gaps: Sequence[GapSummary]) -> Iterator[str]:
         yield f"{gap.reason}: {paths}" if paths else gap.reason
 
 
+def unwitnessed(summary: Summary) -> str:
+    return "; unwitnessed" if summary.witnessing == "unwitnessed" else ""
+
+
 def headline(summary: Summary) -> str:
     gaps = f", {plural(len(summary.gaps), 'gap')}" if summary.gaps else ""
-    return f"{summary.id[:SHORT_ID]} {summary.status}: {counts_text(summary.counts)}{gaps}"
+    return f"{summary.id[:SHORT_ID]} {summary.status}: {counts_text(summary.counts)}{gaps}{unwitnessed(summary)}"
 
 
 def row_text(row: Row, own_actor: str) -> str:

@@ -29,6 +29,7 @@ class Limits(TypedDict, total=False):
     max_bytes: int
     max_changes: int
     lifetime: int
+    witnessed: bool
 
 
 def policy_of(workspace: str, limits: Limits) -> Policy:

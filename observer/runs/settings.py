@@ -39,6 +39,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     max_bytes: Count | None = None
     max_changes: Count | None = None
     lifetime: Lifetime | None = None
+    witnessed: bool | None = None
     read_only: bool | None = None
     read: tuple[str, ...] | None = None
     share: tuple[str, ...] | None = None
@@ -182,7 +183,7 @@ def _narrowed(settings: Settings, wishes: Settings, workspace: str, notices: lis
                 ignored = ", ".join(str(grant) for grant in wish if grant not in granted)
         elif key == "scratch":
             ignored = ", ".join(place for place in wish if place not in (have or ()))
-        elif (key, wish) in (("read_only", True), ("network", "none"), ("attest", True)):
+        elif (key, wish) in (("read_only", True), ("network", "none"), ("attest", True), ("witnessed", True)):
             changes[key] = wish
         elif wish != (have or False):
             ignored = wish

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Run by boot.sh, as root, in the booted machine.
 set -eux
-trap '[ -e /trial.passed ] || journalctl --no-pager -n 40 -u observer -u "observer-worker@*"' EXIT
+trap '[ -e /trial.passed ] || journalctl --no-pager -n 40 -u "observer*"' EXIT
 export LANG=C.UTF-8 HOME=/root PIP_NO_INDEX=1 PIP_FIND_LINKS=/wheels
 
 # What a real machine has and a container lacks: a FUSE device for all, and a /proc with nothing masked.
@@ -11,7 +11,7 @@ mkdir /run/whole-proc
 mount -t proc proc /run/whole-proc
 
 from_the_manual() {
-    awk -v wanted="$1" '/^```sh/ { block++; on = block == wanted; next } /^```/ { on = 0 } on' /source/docs/deploying.md |
+    awk -v wanted="$1" '/^```sh/ { block++; on = block == wanted; next } /^```/ { on = 0 } on' "/source/docs/${2:-deploying}.md" |
         sed 's/"a-user", "@a-group"/"first"/' | (cd /source && sh -eux)
 }
 as() { runuser -u "$1" -- env -i HOME="/home/$1" PATH=/usr/local/bin:/usr/bin:/bin LANG=C.UTF-8 sh -euxc "cd; $2"; }
@@ -77,8 +77,18 @@ for pid in $(pgrep -f 'broker serve|broker.privilege.spawner'); do
     grep -q '^CapPrm:.0*$' "/proc/$pid/status"
 done
 
+# A witness under a user of its own, set up as its page says.
+from_the_manual 1 witnessing
+observer trust >/witnessed-trust.json
+as second 'cd project; observer run --witnessed --bundle ../witnessed.bundle -- touch seen
+    observer verify ../witnessed.bundle --trust /witnessed-trust.json | grep "cosigned"'
+until [ "$(sed -n 2p /var/lib/observer-log/checkpoint)" = "$(observer broker status --json | field log_size)" ]; do sleep 0.1; done
+as second 'observer audit /var/lib/observer-log --trust /witnessed-trust.json || [ $? = 1 ]' | grep "never shown"
+refused second 'ls /var/lib/observer-witness'
+[ -z "$(nsenter -n -t "$(observer broker status --json | field pid)" tail -n +2 /proc/net/tcp)" ]
+
 # The manual gives each unit's score.
-for unit in observer.service "$(ps -o unit:200= -p "$worker" | tr -d ' ')"; do
+for unit in observer.service observer-courier.service observer-witness.service "$(ps -o unit:200= -p "$worker" | tr -d ' ')"; do
     score=$(systemd-analyze security --no-pager "$unit" | sed -n 's/.*Overall exposure level.*: \([0-9.]*\) .*/\1/p')
     [ "$(systemctl --version | awk 'NR == 1 { print $2 }')" != 252 ] ||
         grep "^| .${unit%%[@.]*}[@.].* | $score |$" /source/docs/deploying.md

@@ -17,6 +17,7 @@ def limits(parser: Parser) -> None:
     add("--max-bytes", type=values.size, metavar="SIZE", help="the most bytes written in all")
     add("--max-changes", type=values.count, metavar="N", help="the most changes in all")
     add("--lifetime", type=values.duration, metavar="TIME", help="deny all changes after this long, such as 30m")
+    add("--witnessed", action="store_const", const=True, help="change nothing before the commitment is cosigned")
 
 
 def launch(parser: Parser) -> None:
