@@ -186,6 +186,11 @@ class Worker(Protocol):
     def stage(self, steps: Sequence[Step], modified_ns: int, *, later: bool = False) -> int:
         """Do all that can fail without changing the tree, or with `later` leave it to `apply`. Tickets count from 0."""
 
+    def stage_more(self, ticket: int, steps: Sequence[Step]) -> None:
+        """Further steps of the same request, whose contents would not all fit in memory."""
+
+    def unstage(self, ticket: int) -> None: ...
+
     def apply(self, tickets: Sequence[int]) -> list[Applied]: ...
 
     def abandon(self) -> None:

@@ -65,6 +65,8 @@ class Request(Document, frozen=True, tag="request"):
     detail: str = ""
     # The record whose result a replay returned.
     first: Count | None = None
+    # Of an undo: the records that it takes back, in runs from a first to a last.
+    reverses: tuple[tuple[Count, Count], ...] = ()
 
 
 class Gap(Document, frozen=True, tag="gap"):

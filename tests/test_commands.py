@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
-from observer.cli.parser import _COMMANDS
+from observer.cli.parser import COMMANDS
 
 CHECKOUT = Path(__file__).parents[1]
 
@@ -67,7 +67,7 @@ def test_a_denial_in_json_names_its_reason_and_record(site):
     assert (denial["error"], denial["reason"], denial["record"]) == ("denied", "scope", 0)
 
 
-@pytest.mark.parametrize("command", _COMMANDS)
+@pytest.mark.parametrize("command", COMMANDS)
 def test_every_option_is_in_the_manual(site, command):
     manual = (CHECKOUT / "docs/commands.md").read_text()
     options = set(re.findall(r"--[a-z-]+", site(command, "--help").stdout)) - {"--help"}

@@ -8,9 +8,9 @@ import structlog
 import trio
 
 from broker.daemon.connection import Connection
-from broker.daemon.log_session import LogSession
 from broker.daemon.reading_session import summary_of
 from broker.daemon.registry import Registry
+from broker.daemon.review_session import ReviewSession
 from broker.daemon.runs import Run
 from broker.keeper.opening import Opening
 from broker.protocol import requests
@@ -33,7 +33,7 @@ class Daemon:
     stopping: trio.Event
 
 
-class MainSession(LogSession):
+class MainSession(ReviewSession):
     def __init__(self, connection: Connection, daemon: Daemon) -> None:
         super().__init__(connection, daemon.registry, daemon.stopping)
         self._daemon = daemon

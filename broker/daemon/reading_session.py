@@ -68,9 +68,12 @@ class ReadingSession(Session):
 
     async def _log(self, request: requests.Log) -> Done:
         place, log_store = self._access.place_of(self.peer, request.workspace), self.home.log
-        found = await self._in_thread(
-            log_store.commitments_in, place, request.limit, self._registry.visible_to(self.peer)
+        listing = (
+            partial(log_store.commitments_before, place, request.before)
+            if request.before
+            else partial(log_store.commitments_in, place)
         )
+        found = await self._in_thread(listing, request.limit, self._registry.visible_to(self.peer))
         summaries: list[Summary] = []
         for chain, group in groupby(found, lambda logged: logged.place):
             intervals = [logged.leaf.interval for logged in group]

@@ -125,7 +125,10 @@ class Registry:
         if sum(holder == uid for _, holder in holders) >= MAX_OPEN_INTERVALS:
             raise Busy(f"one user can have {MAX_OPEN_INTERVALS} intervals open at a time: seal some")
 
-    async def open(self, opening: Opening, report: Report | None = None) -> tuple[Lane, Summary]:
+    async def open(
+        self, opening: Opening, report: Report | None = None, chain: Place | None = None
+    ) -> tuple[Lane, Summary]:
+        """With `chain`, on that one or not at all."""
         workspace, state, uid = opening.request.workspace, spell(bytes(self.home.path)), opening.peer.uid
         place = self.access.place_of(opening.peer, workspace)
         if below(workspace, state) is not None or below(state, workspace) is not None:
@@ -134,7 +137,9 @@ class Registry:
             self.witnesses.require_some()
         top = place._replace(path=self.access.guard_of(workspace) or workspace)
         opening = opening._replace(ownership=await self.allowances[uid].in_thread(self.access.ownership, top))
-        chain = self._chain_for(place)
+        if chain and (holder := self._chain_for(chain)) != chain:
+            raise Busy(f"{holder.path} has an open interval and encloses {workspace}: seal that one first")
+        chain = chain or self._chain_for(place)
         self._check_free(chain, uid)
         self._opening.append((chain, uid))
         try:

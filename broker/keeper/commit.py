@@ -43,6 +43,7 @@ class Submission:
     is_retry: bool = False
     # A view has told the agent already that it succeeded.
     promised: bool = False
+    reverses: tuple[tuple[int, int], ...] = ()
     answer: Result | ObserverError | None = None
 
     def with_contents(self) -> list[tuple[Operation, Incoming | None]]:
@@ -126,6 +127,7 @@ class Commit:
                 denial.reason if denial else "",
                 str(denial or "")[: 2 * _MAX_ASKED_CHARACTERS],
                 first,
+                submission.reverses,
             )
             self._real.counters.add("requests", outcome)
             return journal.record(time, actor, request, tree or journal.tree)

@@ -25,6 +25,7 @@ from journal.storage.journal import Journal
 from journal.tree.tree import Tree
 
 _ITEMS_PER_GAP = 1000
+_BYTES_PER_STAGE = 16 << 20
 
 
 class RealTree:
@@ -63,7 +64,7 @@ class RealTree:
 
     def stored(self, path: str, sha256: str, *changes: Delta) -> Stored:
         """The version that is recorded for the real tree's `path`, with `changes` made to it."""
-        self._save_expected(path, sha256)
+        self.save_expected(path, sha256)
         content = self.journal.content(sha256, *changes)
         assert content is not None
         return content
@@ -90,23 +91,38 @@ class RealTree:
         promised: bool = False,
     ) -> tuple[int, tuple[Change, ...]]:
         """Store what the changes write and displace, and have the worker prepare them. Returns its ticket and them."""
-        steps, later = [], False
-        with ExitStack() as opened:
-            for change in changes:
+        steps, staged, held = list[Step](), list[Change](), 0
+        ticket: int | None = None
+        with ExitStack() as on_failure, ExitStack() as opened:
+            for number, change in enumerate(changes, 1):
                 before, after = change.displaced, change.after
                 if before and before.sha256:
-                    self._save_expected(pending.origin(change.destination), before.sha256, before.size)
+                    self.save_expected(pending.origin(change.destination), before.sha256, before.size)
                 content = None
                 if change.op == "write":
                     assert after and after.sha256
                     content = self._content(change, after.sha256, fresh.get(after.sha256), opened)
+                    held += min(after.size, INLINE_BYTES)
                 # Staging early turns a failure into a clean denial, which is no use once success has been promised.
                 # Deciding runs faster without system calls in between.
                 later = promised and len(changes) == 1 and not isinstance(content, int)
                 near = split(change.destination)[0] if later else pending.near(change.destination)
-                steps.append(Step(self._with_inode(change, pending), near, content))
+                staged.append(self._with_inode(change, pending))
+                steps.append(Step(staged[-1], near, content))
                 pending.add(change)
-            return self.worker.stage(steps, clock.nanoseconds(time), later=later), tuple(step.change for step in steps)
+                if number == len(changes) and ticket is None:
+                    return self.worker.stage(steps, clock.nanoseconds(time), later=later), tuple(staged)
+                if held > _BYTES_PER_STAGE or number == len(changes):
+                    if ticket is None:
+                        on_failure.callback(
+                            self.worker.unstage, ticket := self.worker.stage(steps, clock.nanoseconds(time))
+                        )
+                    else:
+                        self.worker.stage_more(ticket, steps)
+                    steps, held = [], 0
+                    opened.close()
+            on_failure.pop_all()
+        return self.worker.stage([], 0) if ticket is None else ticket, tuple(staged)
 
     def _content(self, change: Change, sha256: str, fresh: Incoming | None, opened: ExitStack) -> Content:
         if fresh:
@@ -125,7 +141,7 @@ class RealTree:
             raise Denied("system", f"the content {sha256} is missing from the store")
         return stored if isinstance(stored, bytes) else opened.enter_context(stored).fileno()
 
-    def _save_expected(self, path: str, sha256: str, size: int | None = None) -> None:
+    def save_expected(self, path: str, sha256: str, size: int | None = None) -> None:
         if not self.journal.has_content(sha256, size) and self.save(path) != sha256:
             self.worker.distrust(path)
             raise Denied("conflict", f"somebody changed '{path}' an instant ago: look at it and try again")

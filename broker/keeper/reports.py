@@ -1,6 +1,6 @@
 """What `show`, `log` and `export` get from a journal."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 from functools import cache
 from posixpath import relpath
@@ -8,13 +8,14 @@ from posixpath import relpath
 from msgspec.structs import replace
 
 from broker.protocol.replies import Row, Summary
+from isolation.destinations import join_host
 from journal.bundle import contents_named, write_bundle
 from journal.coverage import coverage_of, verdict_of_all
 from journal.entries import Change
 from journal.errors import Refused
 from journal.intervals import Commitment
 from journal.log.heads import LogProof
-from journal.records import OUTSIDE, Connection, Gap, Reads, Record, Request
+from journal.records import OUTSIDE, Baseline, Connection, Gap, Reads, Record, Request
 from journal.storage.archive import Archive, commitment_in, decode_record, pieces, seal_in
 from journal.storage.frames import Kind
 from journal.storage.journal import Journal
@@ -64,31 +65,41 @@ def rows(archive: Archive, interval: str, end: int, *, reads: bool = True) -> It
         assert signed
         return commitment_in(signed)
 
-    prefix = commitment_of(interval).prefix
+    records = map(decode_record, archive.window(interval, end))
+    return rows_of(records, commitment_of, commitment_of(interval).prefix, interval, reads=reads)
+
+
+def rows_of(
+    records: Iterable[Record],
+    commitment_of: Callable[[str], Commitment],
+    prefix: str,
+    interval: str | None = None,
+    *,
+    reads: bool = True,
+) -> Iterator[Row]:
+    """With an `interval`, other intervals' reads, connections and own gaps are left out."""
 
     def local(path: str) -> str:
         return relpath("/" + path, "/" + prefix) if prefix and path else path
 
-    for record in map(decode_record, archive.window(interval, end)):
+    for record in records:
         event = record.event
         if isinstance(event, Request):
-            agent = commitment_of(event.interval).authority.name
-            found = _request_rows(record, event, agent, local)
-        elif isinstance(event, Gap) and event.interval in (None, interval):
-            found = _gap_rows(record, event, local)
-        elif isinstance(event, (Reads, Connection) if reads else Connection) and event.interval == interval:
-            base = Row(
-                record.seq, record.time, "read", "", "accepted", commitment_of(interval).authority.name, record.actor
-            )
-            if isinstance(event, Reads):
-                found = [replace(base, path=local(path), sha256=sha, peer=event.peer) for path, sha in event.files]
-            else:
-                place = f"[{event.host}]:{event.port}" if ":" in event.host else f"{event.host}:{event.port}"
-                outcome, address, detail = event.outcome, event.address or None, event.detail or None
-                found = [replace(base, op="connect", path=place, outcome=outcome, to=address, detail=detail)]
-        else:
+            yield from _request_rows(record, event, commitment_of(event.interval).authority.name, local)
+        elif isinstance(event, Baseline) or (interval and event.interval not in (None, interval)):
             continue
-        yield from found
+        elif isinstance(event, Gap):
+            yield from _gap_rows(record, event, local)
+        elif reads or isinstance(event, Connection):
+            agent = commitment_of(event.interval).authority.name
+            base = Row(record.seq, record.time, "read", "", "accepted", agent, record.actor)
+            if isinstance(event, Reads):
+                yield from (replace(base, path=local(path), sha256=sha, peer=event.peer) for path, sha in event.files)
+            else:
+                place, address = join_host(event.host, event.port), event.address or None
+                yield replace(
+                    base, op="connect", path=place, outcome=event.outcome, to=address, detail=event.detail or None
+                )
 
 
 def _request_rows(record: Record, request: Request, agent: str, local: Callable[[str], str]) -> list[Row]:
@@ -106,7 +117,8 @@ def _request_rows(record: Record, request: Request, agent: str, local: Callable[
         peer=request.peer,
     )
     asked = [replace(base, op=a.op, path=a.path, to=a.to or None, sha256=a.sha256) for a in request.asked]
-    return [_change_row(base, change, local) for change in request.changes] or asked or [base]
+    first, *rest = [_change_row(base, change, local) for change in request.changes] or asked or [base]
+    return [replace(first, reverses=request.reverses) if request.reverses else first, *rest]
 
 
 def _gap_rows(record: Record, gap: Gap, local: Callable[[str], str]) -> list[Row]:

@@ -23,7 +23,7 @@ from broker.protocol.replies import Summary
 from broker.seam import Findings, Worker, WorkerLost
 from journal import clock
 from journal.errors import Busy, Damaged, ObserverError, OutcomeUnknown, Refused
-from journal.intervals import Commitment, Seal
+from journal.intervals import MAX_EXAMPLES, Commitment, Seal
 from journal.log.heads import Leaf
 from journal.paths import join
 from journal.records import Gap
@@ -62,6 +62,8 @@ class Workspace:
         self._mark: recovery.AppliedMark | None = None
         # Whether the worker's cache describes the recorded tree, so that a scan need report only differences.
         self._in_step = self._is_closed = False
+        # Some of the paths that have changed since the last interval.
+        self._adopted: list[str] = []
         self._live_runs: set[str] = set()
         # Replaced whole, so that other threads can read it.
         self.open_intervals: dict[str, Commitment] = {}
@@ -201,27 +203,30 @@ class Workspace:
         with self._loaded():
             pass
 
+    def _catch_up(self, real: RealTree) -> Findings:
+        if not (intervals := real.journal.intervals):
+            try:
+                self.worker.attach()
+            except OSError as error:
+                raise Refused(f"the broker cannot open {self.path}: {error.strerror}") from None
+            self._adopted += real.adopt(findings := self._rescan())
+            return findings
+        if not self.worker.is_in_place():
+            still_open = ", ".join(intervals)
+            raise Busy(f"{self.path} was moved or replaced under the open interval {still_open}: seal that first")
+        findings = self._rescan()
+        self._record_lapses(real)
+        real.observe(findings)
+        return findings
+
     def open(self, opening: Opening) -> Summary:
         check_policy(opening.request.policy)
         if self.room.left() < 0:
             raise Refused(str(self.room.denial()))
         with self._loaded() as real:
             journal = real.journal
-            if not journal.intervals:
-                try:
-                    self.worker.attach()
-                except OSError as error:
-                    raise Refused(f"the broker cannot open {self.path}: {error.strerror}") from None
-            elif not self.worker.is_in_place():
-                still_open = ", ".join(journal.intervals)
-                raise Busy(f"{self.path} was moved or replaced under the open interval {still_open}: seal that first")
-            was_cold, findings = not self._in_step, self._rescan()
-            signer, adopted = self.home.log.keys.signer, []
-            if journal.intervals:
-                self._record_lapses(real)
-                real.observe(findings)
-            else:
-                adopted = real.adopt(findings)
+            was_cold, signer = not self._in_step, self.home.log.keys.signer
+            findings = self._catch_up(real)
             try:
                 commitment = commit_to(opening, self.home, signer, journal, findings)
             except ObserverError:
@@ -229,7 +234,8 @@ class Workspace:
                 self._detach_if_idle(journal)
                 raise
             interval = commitment.interval
-            gaps = list(first_gaps(commitment, journal, findings, adopted))
+            gaps = list(first_gaps(commitment, journal, findings, self._adopted[:MAX_EXAMPLES]))
+            self._adopted = []
             self.worker.sync()
             journal.commit_opening(commitment, signer)
             if commitment.confinement:
@@ -349,6 +355,31 @@ class Workspace:
             journal = real.journal
             held = (interval for interval in intervals if journal.signed(Kind.COMMITMENT, interval))
             return [summarize(journal, interval) for interval in held], journal.end
+
+    def readable(self) -> tuple[int, int, str]:
+        """How far the journal can be read beside its writer, and the chain's length and root there."""
+        self.poll()
+        with self._loaded() as real:
+            real.journal.flush_index()
+            return real.journal.end, real.journal.chain.length, real.journal.tree.root
+
+    @contextmanager
+    def up_to_date(self, *, rescan: bool = True) -> Iterator[RealTree]:
+        """A turn in which the recorded tree is the real one, and all of the journal can be read."""
+        with self._loaded() as real:
+            journal = real.journal
+            if rescan:
+                self._catch_up(real)
+            try:
+                if journal.intervals or not journal.tail_length:
+                    journal.commit()
+                    journal.flush_index()
+                else:
+                    self._snapshot(real)
+                yield real
+            finally:
+                journal.commit()
+                self._detach_if_idle(journal)
 
     def survey(self) -> Survey:
         with self._loaded() as real:

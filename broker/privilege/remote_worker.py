@@ -183,6 +183,12 @@ class RemoteWorker:
         self._ticket = self._ticket + 1 if later else self._call("stage", steps, modified_ns, later)
         return self._ticket
 
+    def stage_more(self, ticket: int, steps: Sequence[Step]) -> None:
+        self._call("stage_more", ticket, steps)
+
+    def unstage(self, ticket: int) -> None:
+        self._notify("unstage", ticket)
+
     def apply(self, tickets: Sequence[int]) -> list[Applied]:
         applied: list[Applied] = self._call("apply", tickets)
         return applied

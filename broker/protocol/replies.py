@@ -108,6 +108,8 @@ class Row(Struct, frozen=True, omit_defaults=True):
     workspace: str | None = None
     # Of a gap that is a span of time: its start.
     since: str | None = None
+    # In the first row of an undo: the records that it takes back, in runs from a first to a last.
+    reverses: tuple[tuple[int, int], ...] | None = None
 
 
 class WitnessStatus(Struct, frozen=True):

@@ -4,7 +4,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from broker.protocol.names import Selector, Workspace
 from broker.protocol.operations import Operation
+from broker.protocol.review import AskChanges, AskContents, AskRows, AskTree, AskVersions, Undo
 from journal.authority import Declared, Launch, Name, Patterns, Policy
 from journal.canonical import Count, Digest, Document
 
@@ -14,9 +16,6 @@ MAX_SHARED = 16
 MAX_FORWARDED = 32
 
 RequestId = Annotated[str, Meta(max_length=128)]
-Workspace = Annotated[str, Meta(pattern=r"\A/", max_length=4095)]
-# An id, a unique prefix of one, or nothing for the latest.
-Selector = Annotated[str, Meta(max_length=64)]
 Format = Literal["bundle", "observed-effect", "audit-record"]
 
 
@@ -65,6 +64,8 @@ class Seal(Document, frozen=True, tag="seal"):
 class Log(Document, frozen=True, tag="log"):
     workspace: Workspace
     limit: Count | None = None
+    # Only those that were opened before this one.
+    before: Selector = ""
 
 
 class Show(Document, frozen=True, tag="show"):
@@ -143,6 +144,7 @@ class Cosign(Document, frozen=True, tag="cosign"):
 
 
 _AboutTheLog = Pins | Prove | ReadTile | AwaitErrands | Cosign
+_LookingBack = AskChanges | AskVersions | AskTree | AskContents | AskRows | Undo
 Message = (
     Hello
     | Mount
@@ -154,6 +156,7 @@ Message = (
     | Export
     | Cat
     | _AboutTheLog
+    | _LookingBack
     | Status
     | Stop
     | Retire

@@ -14,8 +14,8 @@ from random import getrandbits
 
 from msgspec.structs import replace
 
+from broker import git_index
 from broker.seam import ASIDE_PREFIX, Applied, Aside, Step
-from broker.worker import git_index
 from broker.worker.cache import Folder, Seen, stamp_of
 from broker.worker.disposal import Disposal
 from broker.worker.folders import (
@@ -27,6 +27,7 @@ from broker.worker.folders import (
     open_file,
     read_entry,
     rename,
+    staged_in_index,
 )
 from broker.worker.watch import Watch
 from journal.entries import Change, Entry, is_folder
@@ -241,7 +242,7 @@ class Transaction:
         if status.st_nlink > 1:
             self._disposal.relinked[status.st_ino] = status.st_ctime_ns
         trusted = (status.st_ino, status.st_mtime_ns) == expected and status.st_size == entry.size
-        staged = git_index.staged_digest(folder, name) if git_index.is_index(path) else None
+        staged = staged_in_index(folder, name) if git_index.is_index(path) else None
         return Seen(entry, stamp_of(status), not trusted, staged)
 
     def _remove(self, change: Change) -> None:

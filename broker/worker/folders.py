@@ -7,6 +7,7 @@ import os
 import stat
 import struct
 
+from broker import git_index
 from journal.entries import Entry, EntryType
 from journal.paths import spell, unspell
 
@@ -93,6 +94,15 @@ def read_entry(folder: int, name: bytes, status: os.stat_result) -> Entry:
         return hash_file(fd, status)
     finally:
         os.close(fd)
+
+
+def staged_in_index(folder: int, name: bytes) -> bytes | None:
+    try:
+        fd, _ = open_file(folder, name)
+    except OSError:
+        return None
+    with os.fdopen(fd, "rb") as file:
+        return git_index.staged_digest(file.read(git_index.MAX_BYTES))
 
 
 def hash_file(fd: int, status: os.stat_result) -> Entry:

@@ -254,6 +254,13 @@ class LocalWorker:
         self._staged[ticket] = transaction
         return ticket
 
+    def stage_more(self, ticket: int, steps: Sequence[Step]) -> None:
+        self._staged[ticket].unstaged = steps
+        self._staged[ticket].stage()
+
+    def unstage(self, ticket: int) -> None:
+        self._staged.pop(ticket).close()
+
     def apply(self, tickets: Sequence[int]) -> list[Applied]:
         transactions = [self._staged.pop(ticket) for ticket in tickets]
         self._unsynced = self._cache_changed = True

@@ -4,11 +4,11 @@ import os
 import stat
 from collections.abc import Iterable
 
+from broker import git_index
 from broker.protocol.replies import Progress
 from broker.seam import Findings, Listing
-from broker.worker import git_index
 from broker.worker.cache import Folder, Seen, is_racy, stamp_of
-from broker.worker.folders import FOLDER_FLAGS, OPAQUE, VANISHED, read_entry
+from broker.worker.folders import FOLDER_FLAGS, OPAQUE, VANISHED, read_entry, staged_in_index
 from broker.worker.watch import Watch
 from journal.entries import Entry
 from journal.paths import can_hold_names, join, spell, unspell
@@ -108,7 +108,7 @@ class Scan:
     def _renew(self, folder: Folder, fd: int, listing: Listing, name: str, seen: Seen, prompted: bool) -> None:
         known = folder.children.get(name)
         if git_index.is_index(join(listing.folder, name)):
-            seen.staged = git_index.staged_digest(fd, unspell(name))
+            seen.staged = staged_in_index(fd, unspell(name))
             if (
                 seen.staged
                 and isinstance(known, Seen)

@@ -77,8 +77,17 @@ class Archive:
         """The index holds all that stands before it."""
         return self._index.get(key(Kind.SNAPSHOT)) or START
 
-    def frames(self, end: int) -> Iterator[tuple[int, bytes]]:
-        return ((kind, payload) for _, kind, payload in self._frames.between(START, end))
+    def frames(self, end: int, start: int = START) -> Iterator[tuple[int, bytes]]:
+        return ((kind, payload) for _, kind, payload in self._frames.between(start, end))
+
+    def payload(self, position: int) -> bytes:
+        return self._frames.read(position)
+
+    def positions(self, prefix: bytes, first: int, last: int, *, newest_first: bool) -> Iterator[int]:
+        """Of the keys that are `prefix` and a number."""
+        if last < first:
+            return iter(())
+        return self._index.between(prefix + first.to_bytes(8), prefix + last.to_bytes(8), descending=newest_first)
 
     def node(self, digest: bytes) -> Node:
         position = self._index.get(key(Kind.NODE, digest))

@@ -54,6 +54,13 @@ class Incoming:
             raise
         return content
 
+    @classmethod
+    def stored(cls, sha256: str, size: int) -> "Incoming":
+        """One that the store holds already."""
+        content = cls(Path())
+        content.sha256, content.size = sha256, size
+        return content
+
     def needs_disk(self, more: int = 0) -> bool:
         return self.size + more > self._inline_bytes
 

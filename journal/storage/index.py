@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
-VERSION = 1
+VERSION = 2
 _PAST_PREFIX = b"\xff" * 64
 _MAX_UNWRITTEN = 10_000
 _SETTINGS = "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -12000; PRAGMA wal_autocheckpoint = 8000;"
@@ -78,6 +78,11 @@ class Index:
         self._write()
         query = "SELECT value FROM positions WHERE key BETWEEN ? AND ? ORDER BY key DESC"
         return (value for (value,) in self._db.execute(query, (prefix, prefix + _PAST_PREFIX)))
+
+    def between(self, low: bytes, high: bytes, *, descending: bool) -> Iterator[int]:
+        self._write()
+        query = f"SELECT value FROM positions WHERE key BETWEEN ? AND ? ORDER BY key {'DESC' if descending else ''}"
+        return (value for (value,) in self._db.execute(query, (low, high)))
 
     def drop(self, prefix: bytes) -> None:
         self._write()

@@ -32,6 +32,7 @@ from journal.storage.archive import (
 )
 from journal.storage.contents import Incoming
 from journal.storage.frames import START, FrameWriter, Kind
+from journal.storage.history import key_of_snapshot, keys_of_record
 from journal.storage.index import Index
 from journal.tree.nodes import store
 from journal.tree.tree import EMPTY_ROOT, Source, Tree
@@ -176,6 +177,8 @@ class Journal(Archive):
             index.put(key(Kind.CONTENT, payload[:DIGEST_BYTES]), -position)
         elif kind == Kind.RECORD:
             record = record or decode_record(payload)
+            for name in keys_of_record(record):
+                index.put(name, position)
             event = record.event
             if isinstance(event, Request) and event.id and event.outcome in ("accepted", "denied"):
                 index.put_first(_request_key(event.interval, record.actor, event.id), position)
@@ -190,6 +193,7 @@ class Journal(Archive):
             index.drop(_request_key(interval))
         elif kind == Kind.SNAPSHOT:
             index.put(key(Kind.SNAPSHOT), position)
+            index.put(key_of_snapshot(payload), position)
 
     def _add(self, kind: Kind, payload: bytes, record: Record | None = None) -> None:
         self._file(self._frames.add(kind, payload), kind, payload, record)

@@ -243,6 +243,16 @@ class LogStore:
         """Newest first."""
         return self._look_up(_BY_WORKSPACE + workspace.digest, limit, visible)
 
+    def commitments_before(
+        self, workspace: Place, interval: str, limit: int | None, visible: Callable[[Logged], bool]
+    ) -> list[Logged]:
+        with self._lock:
+            prefix, number = _BY_WORKSPACE + workspace.digest, self.number_of("commitment", interval) or 0
+            positions = (
+                self._index.between(prefix, prefix + (number - 1).to_bytes(8), descending=True) if number else ()
+            )
+            return list(islice(filter(visible, map(self._read, positions)), limit))
+
     def leaves_of(self, chain: Place, first: int) -> list[Leaf]:
         """From leaf number `first` on."""
         opened = [each for each in self.commitments_in(chain, None) if each.place == chain and each.number >= first]

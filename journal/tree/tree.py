@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 
-from journal.entries import Change, Entry, op_between
+from journal.entries import Change, Entry, is_folder, op_between
 from journal.errors import BadEvidence
 from journal.paths import below, join
 from journal.tree.nodes import EMPTY, Branch, Node, Slot, build, find, items, key_of, make_slot, put
@@ -51,6 +51,21 @@ class Tree:
     @property
     def root(self) -> str:
         return self._top.digest.hex()
+
+    def root_of(self, folder: str) -> str:
+        return self._map(folder).digest.hex()
+
+    def differences(self, other: "Tree", folder: str) -> Iterator[str]:
+        """The paths below `folder` at which the two hold different entries. Equal folders are not entered."""
+        pending = [folder]
+        while pending:
+            if self.root_of(parent := pending.pop()) != other.root_of(parent):
+                ours, theirs = self.listing(parent), other.listing(parent)
+                for name in sorted(ours.keys() | theirs):
+                    if ours.get(name) != theirs.get(name):
+                        yield join(parent, name)
+                    if is_folder(ours.get(name)) or is_folder(theirs.get(name)):
+                        pending.append(join(parent, name))
 
     def entry(self, path: str) -> Entry | None:
         slot = self._slot(path)

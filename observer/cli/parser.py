@@ -13,7 +13,7 @@ from observer.cli.output import inert
 Parser = argparse.ArgumentParser
 
 
-_COMMANDS: dict[str, tuple[str, str, Callable[[Parser], object]]] = {
+COMMANDS: dict[str, tuple[str, str, Callable[[Parser], object]]] = {
     "run": ("running.run", "run an agent in a sandbox, and record its changes", launching.run),
     "open": ("writing.open_interval", "open an interval for an unconfined client", launching.open_interval),
     "write": ("writing.write", "replace a file with standard input", writing.write),
@@ -27,8 +27,13 @@ _COMMANDS: dict[str, tuple[str, str, Callable[[Parser], object]]] = {
     ),
     "chmod": ("writing.chmod", "change a mode", writing.chmod),
     "seal": ("writing.seal", "seal an interval that you opened", reviewing.interval),
-    "log": ("review.log", "list the workspace's intervals", reviewing.log),
+    "log": ("listing.log", "list the workspace's intervals", reviewing.log),
     "show": ("review.show", "show what happened in an interval", reviewing.show),
+    "diff": ("diffing.diff", "print the net change as a patch", reviewing.diff),
+    "blame": ("blaming.blame", "say who wrote each line of a file", reviewing.blame),
+    "undo": ("undoing.undo", "take an interval's changes back, and nobody else's", reviewing.undo),
+    "checkout": ("blaming.checkout", "write the tree as it was into a new folder", reviewing.checkout),
+    "completion": ("completion.completion", "print a shell's completion script", reviewing.completion),
     "cat": ("review.cat", "print a stored content", lambda parser: parser.add_argument("sha256", type=values.sha256)),
     "export": ("evidence.export", "write an interval's evidence to a file", evidence.export),
     "trust": ("evidence.trust", "print the pins that a consumer needs: keys and log head", lambda _: None),
@@ -56,6 +61,9 @@ _COMMANDS: dict[str, tuple[str, str, Callable[[Parser], object]]] = {
 }
 
 
+_TAKE_PATHS = ("log", "show", "diff", "undo", "completion")
+
+
 def _common(parser: Parser) -> None:
     # No defaults here: the command's parser would overwrite what stood before the command.
     add = parser.add_argument
@@ -63,8 +71,14 @@ def _common(parser: Parser) -> None:
     add("--json", action="store_true", default=argparse.SUPPRESS, help="print the result as JSON")
 
 
+def command_parser(verb: str) -> Parser:
+    _common(parser := Parser())
+    COMMANDS[verb][2](parser)
+    return parser
+
+
 def parse(argv: Sequence[str]) -> argparse.Namespace:
-    arguments = argparse.Namespace(folder=".", json=False, verb=None)
+    arguments = argparse.Namespace(folder=".", json=False, verb=None, paths=None)
 
     class CommandParser(Parser):
         def error(self, message: str) -> NoReturn:
@@ -81,15 +95,24 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("--version", action="store_true", help="print the version")
     commands = parser.add_subparsers(dest="verb", metavar="COMMAND")
     verb = next(
-        (word for before, word in zip(("", *argv), argv, strict=False) if word in _COMMANDS and before != "-C"), None
+        (word for before, word in zip(("", *argv), argv, strict=False) if word in COMMANDS and before != "-C"), None
     )
-    for name, (handler, summary, add_options) in _COMMANDS.items():
+    for name, (handler, summary, add_options) in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if name == verb:
             command.set_defaults(handler=handler)
             _common(command)
             add_options(command)
-    parser.parse_args(argv, arguments)
+    if verb in _TAKE_PATHS and "--" in argv:
+        argv, arguments.paths = argv[: argv.index("--")], argv[argv.index("--") + 1 :]
+    _, rest = (
+        parser.parse_known_args(argv, arguments) if verb in _TAKE_PATHS else (parser.parse_args(argv, arguments), [])
+    )
+    # argparse takes only one run of words, and options may stand between them.
+    if unknown := [word for word in rest if word.startswith("-") or "words" not in arguments]:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    if rest:
+        arguments.words += rest
     if arguments.version:
         arguments.handler = "operating.version"
     elif arguments.verb is None:

@@ -1,67 +1,88 @@
-"""Looking back: log, show, cat."""
+"""`observer show`, and `observer cat`."""
 
 import sys
 from argparse import Namespace
 
 import msgspec
+from msgspec.structs import replace
 
 from broker.protocol.replies import Done, Row, Summary
 from broker.protocol.requests import Cat
-from observer.cli import options, output
+from broker.protocol.review import Scope
+from journal.paths import join
+from observer.cli import options, output, times
 from observer.cli.output import plural
-from observer.cli.summaries import SHORT_ID, counts_text, gap_lines, row_text, unwitnessed
+from observer.cli.screen import Screen, inert_bytes, screen_for
+from observer.cli.selecting import is_selected, selection_of
+from observer.cli.summaries import counts_text, gap_lines, row_pieces
+from observer.client import calls
 from observer.client.blocking import Client
 from observer.client.core import Call
 from observer.client.places import absolute
-
-
-def _moment(time: str) -> str:
-    return time[:19].replace("T", " ") + " UTC"
-
-
-def log(arguments: Namespace) -> None:
-    workspace = options.workspace_of(arguments)
-    with Client() as client:
-        summaries = client.log(workspace, limit=arguments.limit)
-    if arguments.json:
-        output.print_json(summaries)
-        return
-    if not summaries and arguments.limit != 0:
-        output.say(f"observer: {workspace} has no interval yet", sys.stderr)
-    for summary in summaries:
-        gaps = f"; gaps: {', '.join(gap.reason for gap in summary.gaps)}" if summary.gaps else ""
-        start = f"{summary.id[:SHORT_ID]}  {_moment(summary.opened)}  {summary.status:<10}"
-        output.say(f"{start}  {summary.name}: {counts_text(summary.counts)}{gaps}{unwitnessed(summary)}")
+from observer.review.folding import fold_lines, folds
 
 
 def show(arguments: Namespace) -> None:
+    selection, rows = selection_of(arguments), list[Row]()
     with Client() as client:
-        summary, rows = client.show(options.workspace_of(arguments), arguments.interval)
-    if arguments.json:
-        lists: dict[str, list[Row]] = {"changes": [], "reads": [], "connections": []}
-        for row in rows:
-            lists[{"read": "reads", "connect": "connections"}.get(row.op, "changes")].append(row)
-        output.print_json({**msgspec.structs.asdict(summary), **lists})
-        return
-    rows = [row for row in rows if arguments.reads or row.op != "read"]
-    for label, text in _facts(summary):
-        output.say(f"{label:<10}{text}")
-    if rows:
-        output.say()
-    width = len(str(max((row.record for row in rows), default=0)))
+        reads = arguments.reads or arguments.json
+        summary = client.perform(
+            calls.showing(
+                options.workspace_of(arguments), selection.interval, calls.lines_of(Row, rows.append), reads=reads
+            )
+        )
+        rows = [row for row in rows if is_selected(row, selection)]
+        if arguments.json:
+            lists: dict[str, list[Row]] = {"changes": [], "reads": [], "connections": []}
+            for row in rows:
+                lists[{"read": "reads", "connect": "connections"}.get(row.op, "changes")].append(row)
+            output.print_json({**msgspec.structs.asdict(summary), **lists})
+            return
+        with screen_for(arguments) as screen:
+            for label, text in _facts(summary, relative=times.is_relative(arguments, screen.is_for_a_person)):
+                screen.say(f"{label:<10}", (text, {"interval": "yellow", "gap": "magenta"}.get(label, "")))
+            if arguments.stat:
+                from observer.cli.diffing import compare, say_stat
+
+                screen.say()
+                say_stat(
+                    client, compare(client, replace(selection, interval=summary.id), unfolded=arguments.all), screen
+                )
+            elif rows:
+                _say_rows(client, summary, rows, screen, unfolded=arguments.all or bool(selection.paths))
+
+
+def _say_rows(client: Client, summary: Summary, rows: list[Row], screen: Screen, *, unfolded: bool) -> None:
+    """Only what went as usual is folded: never a denial or a gap."""
+    folded, groups = {}, []
+    usual = [row for row in rows if row.outcome == "accepted" and not unfolded]
+    for part in (summary, *summary.shared):
+        own = part.workspace if part is not summary else None
+        paths = (path for row in usual if row.workspace == own for path in (row.path, row.to) if path)
+        for path, (place, why) in folds(client, Scope(part.workspace, part.id), paths).items():
+            folded[own, path] = join(own or "", place), why
+    screen.say()
+    width = len(str(max(row.record for row in rows)))
     for row in rows:
-        output.say(f"{row.record:>{width}}  {row_text(row, summary.actor)}")
+        if row.outcome == "accepted" and all(
+            (row.workspace, path) in folded for path in (row.path, row.to or row.path)
+        ):
+            groups.append(folded[row.workspace, row.path])
+        else:
+            screen.say((f"{row.record:>{width}}  ", "dim"), *row_pieces(row, summary.actor))
+    for line in fold_lines(groups):
+        screen.say((line, "dim"))
 
 
-def _facts(summary: Summary) -> list[tuple[str, str]]:
+def _facts(summary: Summary, *, relative: bool) -> list[tuple[str, str]]:
     policy, launch = summary.authority.policy, summary.authority.launch
     confined = "confined" if summary.confinement else "unconfined"
     facts = [
         ("interval", f"{summary.id} ({summary.status})"),
         ("agent", f"{summary.name} ({confined}, uid {summary.authority.principal})"),
         ("workspace", summary.workspace),
-        ("opened", _moment(summary.opened)),
-        ("sealed", _moment(summary.sealed) if summary.sealed else ""),
+        ("opened", times.shown(summary.opened, relative=relative)),
+        ("sealed", times.shown(summary.sealed, relative=relative) if summary.sealed else ""),
         ("scope", ", ".join(policy.scope)),
         ("deny", ", ".join(policy.deny)),
         ("allow", ", ".join(policy.allow)),
@@ -84,8 +105,7 @@ def cat(arguments: Namespace) -> None:
     request = Cat(absolute(options.workspace_of(arguments)), arguments.sha256)
 
     def print_inert(chunk: bytes) -> None:
-        lines = chunk.decode(errors="backslashreplace").split("\n")
-        print("\n".join("\t".join(map(output.inert, line.split("\t"))) for line in lines), end="")
+        print("\n".join(map(inert_bytes, chunk.split(b"\n"))), end="")
 
     with Client() as client:
         client.perform(Call(request, Done, sink=print_inert if sys.stdout.isatty() else sys.stdout.buffer.write))

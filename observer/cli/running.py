@@ -107,7 +107,7 @@ def _summary_lines(client: Client, workspace: str, summary: Summary) -> Iterator
     yield from (f"  {line}" for line in lines)
     yield from (f"  gap        {line}" for part in parts for line in gap_lines(part.gaps))
     if is_eventful or any(part.gaps for part in parts):
-        yield f"  next       observer show {short}, or observer export {short} -o run.bundle"
+        yield f"  next       observer diff {short}, observer undo {short}, or observer export {short} -o run.bundle"
 
 
 def _print_plan(plan: RunPlan, *, as_json: bool) -> None:

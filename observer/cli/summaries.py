@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from broker.protocol.replies import Row, Summary
 from journal.intervals import Counts, GapSummary
 from journal.paths import join
-from observer.cli.output import plural
+from observer.cli.output import listed, plural
 
 SHORT_ID = 12
 _PATHS_SHOWN = 5
@@ -31,7 +31,7 @@ def headline(summary: Summary) -> str:
     return f"{summary.id[:SHORT_ID]} {summary.status}: {counts_text(summary.counts)}{gaps}{unwitnessed(summary)}"
 
 
-def row_text(row: Row, own_actor: str) -> str:
+def row_pieces(row: Row, own_actor: str) -> tuple[tuple[str, str], str]:
     what = " ".join(filter(None, (row.op if row.op != "gap" else row.reason, join(row.workspace or "", row.path))))
     if row.to or row.target:
         what += f" -> {row.to or row.target}"
@@ -41,6 +41,9 @@ def row_text(row: Row, own_actor: str) -> str:
         what += f" ({plural(row.size, 'byte')})"
     if row.actor not in (own_actor, "outside"):
         what += f" [by {row.agent}, interval {(row.interval or '')[:SHORT_ID]}]"
+    if row.reverses:
+        what += f" [reverses {listed([f'{a}-{b}' if b > a else str(a) for a, b in row.reverses])}]"
     if row.since:
         what += f" from {row.since[:19]}Z to {row.time[:19]}Z"
-    return f"{row.outcome:<9}{what}" + (f": {row.detail}" if row.detail else "")
+    style = {"accepted": "green", "denied": "red", "refused": "red"}.get(row.outcome, "magenta")
+    return (f"{row.outcome:<9}", style), what + (f": {row.detail}" if row.detail else "")

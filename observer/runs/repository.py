@@ -147,6 +147,13 @@ class Repository:
         )
         return [spell(os.fsencode(path)) for path in held]
 
+    def tracked_paths(self) -> set[str]:
+        """Those in its index or at HEAD."""
+        listed = self._probe(f"{_GIT} ls-files -z && {{ {_GIT} ls-tree -r -z --name-only HEAD || true; }}")
+        if listed.returncode:
+            raise Refused(f"cannot tell what git tracks in {self.top}")
+        return set(map(spell, listed.stdout.split(b"\0")))
+
     def known_paths(self) -> list[str]:
         """Every path that its index or its history holds."""
         listed = self._probe(

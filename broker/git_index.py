@@ -1,14 +1,11 @@
 """Telling a refresh of git's index, which renews only cached times, from a change to what it stages."""
 
 import hashlib
-import os
 import re
 import struct
 
-from broker.worker.folders import open_file
-
 _INDEX_PATH = re.compile(r"(\A|/)\.git/((worktrees|modules)/.+/)?index\Z", re.DOTALL)
-_MAX_BYTES = 128 << 20
+MAX_BYTES = 128 << 20
 _HEADER = struct.Struct(">4sII")
 _MODE, _OBJECT = slice(24, 28), 40
 _EXTENDED = 0x4000
@@ -24,14 +21,8 @@ def is_index_lock(path: str) -> bool:
     return path.endswith(".lock") and is_index(path.removesuffix(".lock"))
 
 
-def staged_digest(folder: int, name: bytes) -> bytes | None:
+def staged_digest(data: bytes) -> bytes | None:
     """Covers each entry's mode, object, flags and path. None for a file that is no index."""
-    try:
-        fd, _ = open_file(folder, name)
-    except OSError:
-        return None
-    with os.fdopen(fd, "rb") as file:
-        data = file.read(_MAX_BYTES)
     # The index does not say which hash its repository uses. Only the right width parses to the end.
     for object_bytes in (20, 32):
         try:

@@ -1,0 +1,1 @@
+"""Reading what happened: net changes, patches, blame, merges and checkouts."""
