@@ -1,7 +1,7 @@
 """The verifier. It takes a bundle's lines and a consumer's pins, does no I/O and reads no clock."""
 
 from codecs import BOM_UTF8
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from hashlib import sha256
 from typing import TypeVar, cast
 
@@ -34,6 +34,8 @@ from journal.tree.nodes import StoredNode
 from journal.tree.tree import Tree
 
 T = TypeVar("T")
+# Is shown each record that passed. They are authentic only once `verify` returns, since the seal ties down the last.
+OnRecord = Callable[[Commitment, Record], None]
 
 
 class Verified(msgspec.Struct, frozen=True):
@@ -54,11 +56,11 @@ class Verified(msgspec.Struct, frozen=True):
         return (self, *self.others)
 
 
-def verify(lines: Iterable[bytes], trust: Trust) -> Verified:
+def verify(lines: Iterable[bytes], trust: Trust, on_record: OnRecord | None = None) -> Verified:
     """Raises `BadEvidence` at the first fault."""
     reader = _Reader(lines)
-    first = _verify_interval(reader, trust)
-    others = tuple(_verify_interval(reader, trust) for _ in first.commitment.run[1:])
+    first = _verify_interval(reader, trust, on_record)
+    others = tuple(_verify_interval(reader, trust, on_record) for _ in first.commitment.run[1:])
     reader.expect_end()
     run = first.commitment.run or (first.commitment.interval,)
     expect("the run's intervals", run, tuple(part.commitment.interval for part in (first, *others)))
@@ -68,7 +70,7 @@ def verify(lines: Iterable[bytes], trust: Trust) -> Verified:
     return replace(first, others=others)
 
 
-def _verify_interval(reader: "_Reader", trust: Trust) -> Verified:
+def _verify_interval(reader: "_Reader", trust: Trust, on_record: OnRecord | None) -> Verified:
     header = _read_header(reader)
 
     signed_commitment = reader.read(Signed, "the commitment")
@@ -92,7 +94,9 @@ def _verify_interval(reader: "_Reader", trust: Trust) -> Verified:
 
     node_schema = cast("type[StoredNode]", StoredNode)
     excerpt = Excerpt(reader.read(node_schema, "a node of the before-tree") for _ in range(header.nodes))
-    named = _replay(reader, commitment, seal, Tree.at(commitment.before_root, excerpt), bool(header.contents))
+    named = _replay(
+        reader, commitment, seal, Tree.at(commitment.before_root, excerpt), bool(header.contents), on_record
+    )
     expect("the number of nodes in the before-tree", len(excerpt.used), header.nodes)
     for _ in range(header.contents):
         _check_content(reader, named)
@@ -179,7 +183,9 @@ def _check_log(proof: LogProof, seal: Seal, seal_digest: str) -> None:
             raise BadEvidence(f"the proof that the log extends its size {older.size} is not valid")
 
 
-def _replay(reader: _Reader, commitment: Commitment, seal: Seal, tree: Tree, name_contents: bool) -> set[str]:
+def _replay(
+    reader: _Reader, commitment: Commitment, seal: Seal, tree: Tree, name_contents: bool, on_record: OnRecord | None
+) -> set[str]:
     """Follow the chain from the commitment to the seal, redoing each change. Returns the contents that it names."""
     try:
         rules = Rules(commitment.authority, commitment.prefix)
@@ -203,6 +209,8 @@ def _replay(reader: _Reader, commitment: Commitment, seal: Seal, tree: Tree, nam
         except (BadEvidence, Denied) as error:
             raise BadEvidence(f"record {seq}: {error}") from None
         tally.add(commitment.interval, record)
+        if on_record:
+            on_record(commitment, record)
         if name_contents:
             named.update(contents_named(record))
     if chain.head != seal.chain:
