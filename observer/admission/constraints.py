@@ -40,17 +40,21 @@ class Constraints(Document, frozen=True):
     broker: Digest | None = None
 
     def __post_init__(self) -> None:
-        if self.scope == ():
-            raise ValueError('an empty scope is ambiguous: write ["."] for the whole workspace')
+        check_scope(self.scope)
 
 
-def _show(value: object) -> str:
+def check_scope(scope: Patterns | None) -> None:
+    if scope == ():
+        raise ValueError('an empty scope is ambiguous: write ["."] for the whole workspace')
+
+
+def show(value: object) -> str:
     if isinstance(value, tuple):
         return ", ".join(map(str, value)) or "none"
     return "none" if value is None else str(value)
 
 
-def _covers(folders: Sequence[str], paths: Sequence[str]) -> bool:
+def covers(folders: Sequence[str], paths: Sequence[str]) -> bool:
     normal = ["" if (folder := normpath(each)) == "." else folder for each in folders]
     return all(any(below(folder, path) is not None for folder in normal) for path in paths)
 
@@ -61,7 +65,7 @@ def violations(wanted: Constraints, authority: Authority) -> Iterator[str]:
     enclosed = launch is not None and launch.network != "open"
 
     def violation(rule: str, expected: str, actual: object) -> str:
-        return f"{rule}: expected {expected}, but the authority has {_show(actual)}"
+        return f"{rule}: expected {expected}, but the authority has {show(actual)}"
 
     for rule, actual in (
         ("name", authority.name),
@@ -77,11 +81,11 @@ def violations(wanted: Constraints, authority: Authority) -> Iterator[str]:
         most, limit = getattr(wanted, rule), getattr(policy, rule)
         if most is not None and (limit is None or limit > most):
             yield violation(rule, f"at most {most}", "no limit" if limit is None else limit)
-    if wanted.scope and not _covers(wanted.scope, policy.scope or ("",)):
-        yield violation("scope", f"nothing beyond {_show(wanted.scope)}", policy.scope or "the whole workspace")
+    if wanted.scope and not covers(wanted.scope, policy.scope or ("",)):
+        yield violation("scope", f"nothing beyond {show(wanted.scope)}", policy.scope or "the whole workspace")
     for rule, needed, patterns in (("deny", wanted.deny, policy.deny), ("hide", wanted.hide, policy.hide)):
         if needed and not set(needed) <= set(patterns):
-            yield violation(rule, f"at least {_show(needed)}", patterns)
+            yield violation(rule, f"at least {show(needed)}", patterns)
     # An exception that nobody declared could lift the declared deny patterns.
     allowed = () if wanted.allow is None and wanted.deny else wanted.allow
     for rule, permitted, held in (
@@ -96,15 +100,15 @@ def violations(wanted: Constraints, authority: Authority) -> Iterator[str]:
         ("forward", wanted.forward, launch.forward if launch and enclosed else ("all",)),
     ):
         if permitted is not None and not set(held) <= set(permitted):
-            yield violation(rule, f"at most {_show(permitted)}", held)
+            yield violation(rule, f"at most {show(permitted)}", held)
     scratch = tuple(below(authority.workspace, path) or path for path in launch.scratch) if launch else ()
     for rule, folders, paths in (
         ("read", wanted.read, launch.read if launch else ("/",)),
         ("share", wanted.share, launch.share if launch else ()),
         ("scratch", wanted.scratch, scratch),
     ):
-        if folders is not None and not _covers(folders, paths):
-            yield violation(rule, f"nothing beyond {_show(folders)}", paths)
+        if folders is not None and not covers(folders, paths):
+            yield violation(rule, f"nothing beyond {show(folders)}", paths)
     network = launch.network if launch else "open"
     if wanted.network and get_args(Network).index(network) > get_args(Network).index(wanted.network):
         yield violation("network", f"at most {wanted.network}", network)

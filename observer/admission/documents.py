@@ -2,10 +2,12 @@
 
 from typing import Literal
 
-from journal.authority import Declared
+from journal.authority import Declared, Lifetime, Patterns
 from journal.canonical import Count, Digest, Document, digest, encode
+from journal.errors import WrongCall
 from journal.records import GapReason
-from observer.admission.constraints import Constraints
+from journal.rules import Globs
+from observer.admission.constraints import Constraints, check_scope
 
 
 class DeclaredHead(Document, frozen=True):
@@ -28,8 +30,25 @@ class Declaration(Document, frozen=True):
 
 class AdmissionPolicy(Document, frozen=True):
     authority: Constraints = Constraints()
+    principals: tuple[Count, ...] | None = None
+    custody: Literal["any", "separate"] = "any"
+    # Seconds since the seal.
+    max_age: Lifetime | None = None
+    # These two are about what the records changed, whatever the authority allowed.
+    scope: Patterns | None = None
+    forbidden: Patterns = ()
+    # The agents' checkouts convert line ends where no attribute says whether to.
+    autocrlf: bool = False
     accept_gaps: tuple[GapReason, ...] = ("git-index-refresh",)
     accept_incomplete: bool = False
     accept_unconfined: bool = False
-    accept_other_actors: bool = False
+    accept_other_actors: bool | tuple[str, ...] = False
     accept_open_network: bool = False
+    accept_foreign_declarations: bool = False
+
+    def __post_init__(self) -> None:
+        check_scope(self.scope)
+        try:
+            Globs(self.forbidden)
+        except WrongCall as error:
+            raise ValueError(f"in `forbidden`, {error}") from None

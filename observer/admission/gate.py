@@ -1,28 +1,48 @@
 """Declaring before a run, and admitting after it."""
 
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from journal import clock
 from journal.errors import BadEvidence, Refused, Undecidable, WrongCall
 from journal.log.handover import TrustedKeys
-from journal.log.heads import Trust
+from journal.log.heads import LogProof, Trust
 from journal.verify import Verified, check_checkpoint, verify
-from observer.admission.constraints import Constraints, violations
+from observer.admission.changed_paths import path_objections
+from observer.admission.constraints import Constraints
 from observer.admission.documents import AdmissionPolicy, Declaration, DeclaredHead
-from observer.admission.store import Admission, Store
+from observer.admission.expectations import Expectations
+from observer.admission.git.explaining import Explanation, GitRange, explain
+from observer.admission.history import History
+from observer.admission.policy import objections as objections
+from observer.admission.tables import Admission, AnyStore, Transaction
 
 
 class NotAdmitted(Refused):
-    def __init__(self, interval: str, reasons: list[str]) -> None:
-        super().__init__(f"interval {interval} is not admitted: {'; '.join(reasons)}")
-        self.interval = interval
+    """Each of `reasons` begins with its rule. `unobserved` says of each path what does not fit."""
+
+    def __init__(self, intervals: Sequence[str], reasons: list[str], unobserved: Mapping[str, str]) -> None:
+        subject = f"interval {intervals[0]} is not" if len(intervals) == 1 else f"none of {len(intervals)} runs is"
+        super().__init__(f"{subject} admitted: {'; '.join(reasons)}")
+        self.intervals = intervals
         self.reasons = reasons
+        self.unobserved = unobserved
 
 
-def declare(store: Store, constraints: Constraints) -> Declaration:
+class Admitted(NamedTuple):
+    runs: list[Verified]
+    admissions: list[Admission]
+    git: Explanation | None
+
+    @property
+    def pin(self) -> str:
+        return self.admissions[-1].pin
+
+
+def declare(store: AnyStore, constraints: Constraints) -> Declaration:
     with store.transaction() as transaction:
         trust = transaction.trust()
         head = DeclaredHead(trust.origin, trust.head.size, trust.head.root)
@@ -31,91 +51,128 @@ def declare(store: Store, constraints: Constraints) -> Declaration:
     return declaration
 
 
-def objections(verified: Verified, policy: AdmissionPolicy, declared: Constraints | None = None) -> Iterator[str]:
-    """Why `policy` does not accept an authentic run. Constraints are on the authority of its first workspace."""
-    commitment = verified.commitment
-    if not commitment.confinement and not policy.accept_unconfined:
-        yield "confinement: expected a confined run, but an unconfined client wrote it"
-    expects_open = policy.accept_open_network or (declared and declared.network == "open")
-    if commitment.confinement and commitment.confinement.network == "open" and not expects_open:
-        yield "network: expected none or a recorded one, but it was open"
-    for part in verified.parts:
-        where = f" in {part.commitment.authority.workspace}" if part is not verified else ""
-        tally = part.seal.tally
-        if part.seal.status != "complete" and not policy.accept_incomplete:
-            yield f"status: expected complete, but it is {part.seal.status}{where}"
-        for gap in tally.gaps:
-            if gap.reason not in policy.accept_gaps:
-                paths = f" ({', '.join(gap.paths[:5])})" if gap.paths else ""
-                yield f"gaps: {gap.reason} is not accepted{where}{paths}"
-        if tally.other_actors and not policy.accept_other_actors:
-            yield f"other actors: expected none, but {', '.join(tally.other_actors)} changed the tree meanwhile{where}"
-    for constraints in (policy.authority, *([declared] if declared else [])):
-        yield from violations(constraints, commitment.authority)
-        # A scope that ended at the first workspace's edge would be none.
-        for other in verified.others if constraints.scope and constraints.share is None else ():
-            if other.seal.tally.changes:
-                yield f"scope: expected no change in {other.commitment.authority.workspace}, which no `share` names"
+def admit(lines: Iterable[bytes], store: AnyStore, policy: AdmissionPolicy | None = None) -> Verified:
+    return admit_all([lines], store, policy, Expectations()).runs[0]
 
 
-def _pin_the_same_keys(one: Trust, other: Trust) -> bool:
-    try:
-        keys = [TrustedKeys(first, second.handovers).by_id for first, second in ((one, other), (other, one))]
-    except BadEvidence:
-        return False
-    return one.origin == other.origin and keys[0] == keys[1]
-
-
-def admit(
-    lines: Iterable[bytes], store: Store, policy: AdmissionPolicy | None = None, expected: Trust | None = None
-) -> Verified:
-    """Returns once the admission is durable. `expected` holds the keys that the store must have."""
+def admit_all(
+    bundles: Sequence[Iterable[bytes]],
+    store: AnyStore,
+    policy: AdmissionPolicy | None,
+    expected: Expectations,
+    git: GitRange | None = None,
+    has_command: bool = False,
+) -> Admitted:
+    """All or none. Returns once the admission is durable."""
     with store.transaction() as transaction:
-        pins = transaction.trust()
-    if expected and not _pin_the_same_keys(expected, pins):
-        raise WrongCall(f"the store pins the keys of {pins.origin}, and the trust file those of {expected.origin}")
-    # Verifying can take long, so it does not hold the store.
-    verified = verify(lines, pins)
-    commitment, proof = verified.commitment, verified.proof
-    reference = commitment.authority.declaration
+        pins = expected.check(transaction)
+
+    # Verifying and comparing can take long, so they do not hold the store.
+    rules, history = policy or AdmissionPolicy(), History()
+    needs_history = git or rules.scope or rules.forbidden
+    runs = [verify(lines, pins, history.add if needs_history else None) for lines in bundles]
+    intervals = [run.commitment.interval for run in runs]
+    if not runs or len(set(intervals)) < len(runs):
+        raise WrongCall("name at least one bundle, and each interval only once")
+    about_paths = [list(path_objections(run, history, rules)) for run in runs]
+    explanation = explain(git, runs, history, rules.autocrlf) if git else None
+    unobserved = explanation.unobserved if explanation else {}
+    # All of a user's unconfined clients are one actor, so only a run's name stands for its own records alone.
+    together = {run.commitment.actor for run in runs if run.commitment.confinement}
 
     with store.transaction() as transaction:
-        declaration = transaction.declaration(reference.digest) if reference else None
-        admission = Admission(
-            commitment.interval,
-            verified.seal.after_root,
-            declaration.reference.digest if declaration else None,
-            clock.now(),
-        )
-        reasons = [
-            f"replay: it was admitted at {earlier.time}"
-            if earlier.interval == admission.interval
-            else f"declaration: it was used up by interval {earlier.interval}"
-            for earlier in transaction.earlier(admission.interval, admission.declaration)
-        ]
-        if declaration is None and policy is None:
-            problem = "this store did not make the one that it answers" if reference else "it answers none"
-            reasons.append(f"declaration: {problem}. Run `observer declare` before the run, or give --policy")
-        reasons += objections(verified, policy or AdmissionPolicy(), declaration.constraints if declaration else None)
-        if reasons:
-            raise NotAdmitted(commitment.interval, reasons)
-
-        trust = transaction.trust()
+        trust = expected.check(transaction)
         if (trust.origin, trust.keys) != (pins.origin, pins.keys):
             raise WrongCall("the store was replaced by one with other keys while the bundle was being verified")
-        # Another job may have learnt of a handover meanwhile.
-        check_checkpoint(proof, trust)
-        agrees = proof.agrees_with(trust.head)
-        if agrees is None:
-            raise Undecidable(
-                f"the bundle's log head (size {proof.head.size}) is too far from the store's (size {trust.head.size}) "
-                f"to compare them: export it again with --since {trust.head.size}"
-            )
-        if not agrees:
-            raise BadEvidence("the log has forked: the bundle's head contradicts one that this store has accepted")
+        reasons: list[str] = []
+        admissions = []
+        for run, about_its_paths in zip(runs, about_paths, strict=True):
+            declaration = _declaration_of(run, transaction, rules)
+            found = [
+                *_about_earlier(run, declaration, transaction, has_policy=policy is not None),
+                *objections(run, rules, declaration.constraints if declaration else None, together),
+                *about_its_paths,
+            ]
+            reasons += (f"{reason} (interval {run.seal.interval})" if runs[1:] else reason for reason in found)
+            if not found:
+                # At once, so that the next run finds this one's declaration used. A refusal rolls it back.
+                admissions += _add(run, declaration, explanation, has_command, transaction)
+        if explanation and unobserved:
+            reasons.append(explanation.objection)
+        if reasons:
+            raise NotAdmitted(intervals, reasons, unobserved)
+        for proof in sorted((run.proof for run in runs), key=lambda proof: proof.head.size):
+            trust = _advance(trust, proof)
+        transaction.set_trust(trust)
+    return Admitted(runs, admissions, explanation)
+
+
+def _advance(trust: Trust, proof: LogProof) -> Trust:
+    """The pins after a bundle with this proof. Here alone the store's log head is compared with a bundle's."""
+    # Another job may have learnt of a handover meanwhile.
+    check_checkpoint(proof, trust)
+    agrees = proof.agrees_with(trust.head)
+    if agrees is None:
+        raise Undecidable(
+            f"the bundle's log head (size {proof.head.size}) is too far from the store's (size {trust.head.size}) "
+            f"to compare them: export it again with --since {trust.head.size}"
+        )
+    if not agrees:
+        raise BadEvidence("the log has forked: the bundle's head contradicts one that this store has accepted")
+    if proof.head.size <= trust.head.size:
+        return trust
+    return replace(trust, head=proof.head, handovers=TrustedKeys(trust, proof.handovers).handovers)
+
+
+def _declaration_of(run: Verified, transaction: Transaction, policy: AdmissionPolicy) -> Declaration | None:
+    reference = run.commitment.authority.declaration
+    if reference is None:
+        return None
+    declaration, size = transaction.declaration(reference.digest), transaction.trust().head.size
+    # A store declares the head that it holds, and that never moves back.
+    if declaration is None and reference.log_size > size and not policy.accept_foreign_declarations:
+        raise Undecidable(
+            f"the run answers a declaration made at log size {reference.log_size}, and this store has only reached "
+            f"{size}: it was restored from an older copy. If another store declared it, set accept_foreign_declarations"
+        )
+    return declaration
+
+
+def _about_earlier(
+    run: Verified, declaration: Declaration | None, transaction: Transaction, *, has_policy: bool
+) -> Iterator[str]:
+    if earlier := transaction.of_interval(run.commitment.interval):
+        yield f"replay: it was admitted at {earlier.time}"
+    elif declaration and (earlier := transaction.under_declaration(declaration.reference.digest)):
+        yield f"declaration: it was used up by interval {earlier.interval}"
+    if declaration is None and not has_policy:
+        answers_one = run.commitment.authority.declaration
+        problem = "this store did not make the one that it answers" if answers_one else "it answers none"
+        yield f"declaration: {problem}. Run `observer declare` before the run, or give --policy"
+
+
+def _add(
+    run: Verified,
+    declaration: Declaration | None,
+    explanation: Explanation | None,
+    has_command: bool,
+    transaction: Transaction,
+) -> list[Admission]:
+    admissions = [
+        Admission(
+            number=number,
+            interval=part.commitment.interval,
+            run=run.commitment.interval,
+            after_root=part.seal.after_root,
+            commitment_index=part.proof.commitment.index,
+            seal_index=part.proof.seal.index,
+            declaration=declaration.reference.digest if declaration and part is run else None,
+            commits=explanation.commits if explanation else None,
+            has_command=has_command,
+            time=clock.now(),
+        )
+        for number, part in enumerate(run.parts, transaction.last_number() + 1)
+    ]
+    for admission in admissions:
         transaction.add_admission(admission)
-        if proof.head.size > trust.head.size:
-            transaction.set_trust(
-                replace(trust, head=proof.head, handovers=TrustedKeys(trust, proof.handovers).handovers)
-            )
-    return verified
+    return admissions

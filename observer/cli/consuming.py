@@ -1,21 +1,30 @@
 """The consumer's commands, which need no broker: declare, admit."""
 
 import os
+import shutil
+import subprocess
+import sys
 from argparse import Namespace
+from typing import TextIO
 
-from journal.errors import WrongCall
-from journal.files import read_json, read_toml
-from journal.log.heads import Trust
+from msgspec.structs import asdict
+
+from journal.errors import ObserverError, WrongCall
 from journal.paths import below
 from observer.admission import gate
+from observer.admission.api import Gate, open_store
 from observer.admission.constraints import Constraints
-from observer.admission.documents import AdmissionPolicy
-from observer.admission.store import Store
+from observer.admission.git.explaining import GitRange
+from observer.admission.tables import Admission
 from observer.cli import options, output
+from observer.cli.exits import REFUSED, YES
 from observer.cli.summaries import counts_text
-from observer.cli.verifying import facts_of, lines_in
+from observer.cli.verifying import facts_of
 from observer.client import calls
 from observer.client.places import absolute, spelled
+
+# As shells report it.
+_CANNOT_RUN, _SIGNALLED = 126, 128
 
 
 def declare(arguments: Namespace) -> None:
@@ -51,28 +60,125 @@ def declare(arguments: Namespace) -> None:
         profile=settings.profile and spelled(settings.profile),
         executable=find_executable(command[0], os.path.realpath(arguments.folder))[1] if command else None,
     )
-    output.print_json(gate.declare(Store(arguments.store), constraints))
+    output.print_json(gate.declare(open_store(arguments.store), constraints))
 
 
-def admit(arguments: Namespace) -> None:
-    store = Store(arguments.store)
-    trust = read_json(arguments.trust, Trust, "trust file") if arguments.trust else None
+def admit(arguments: Namespace) -> int:
+    if arguments.subfolder and not arguments.git:
+        raise WrongCall("--subfolder needs --git")
     if arguments.init:
-        if trust is None or arguments.bundle or arguments.policy:
-            raise WrongCall("make a store with: observer admit --init --store S --trust FILE")
-        store.create(trust)
-        result: dict[str, object] = {"store": arguments.store, "origin": trust.origin}
-        text = f"made the store {arguments.store} for {trust.origin}"
-    elif not arguments.bundle:
+        return _init(arguments)
+    if arguments.list:
+        return _list(arguments)
+    if not arguments.bundles:
         raise WrongCall("name the bundle: observer admit BUNDLE --store S")
-    else:
-        policy = read_toml(arguments.policy, AdmissionPolicy, "policy") if arguments.policy else None
-        verified = gate.admit(lines_in(arguments.bundle), store, policy, trust)
-        result = {"verdict": "admitted", **facts_of(verified)}
-        text = f"admitted interval {verified.seal.interval}: {counts_text(verified.seal.tally.counts)}"
-        for other in verified.others:
-            text += f"; in {other.commitment.authority.workspace}: {counts_text(other.seal.tally.counts)}"
+    git = None if arguments.git is None else GitRange(arguments.git, arguments.folder, arguments.subfolder or "")
+    return _status(arguments, git) if arguments.status else _admit(arguments, git)
+
+
+def _gate(arguments: Namespace) -> Gate:
+    return Gate(arguments.store, trust=arguments.trust, pin=arguments.pin)
+
+
+def _require_none_of(arguments: Namespace, usage: str, *names: str) -> None:
+    if any(getattr(arguments, name) for name in ("policy", "command", *names)):
+        raise WrongCall(f"call it as: observer admit {usage}")
+
+
+def _print(arguments: Namespace, result: object, lines: list[str], file: TextIO | None = None) -> None:
     if arguments.json:
-        output.print_json(result)
+        output.print_json(result, file)
     else:
-        output.say(text)
+        for line in lines:
+            output.say(line, file)
+
+
+def _init(arguments: Namespace) -> int:
+    usage = "--init --store S --trust FILE"
+    _require_none_of(arguments, usage, "bundles", "git", "pin")
+    if not arguments.trust:
+        raise WrongCall(f"make a store with: observer admit {usage}")
+    made = Gate.create(arguments.store, arguments.trust)
+    origin = made.origin()
+    _print(arguments, {"store": made.name, "origin": origin}, [f"made the store {made.name} for {origin}"])
+    return YES
+
+
+def _facts(admission: Admission) -> dict[str, object]:
+    return {**asdict(admission), "pin": admission.pin}
+
+
+def _describe(admission: Admission) -> str:
+    text = f"interval {admission.interval} was admitted at {admission.time}"
+    if admission.run != admission.interval:
+        text += f" as part of {admission.run}"
+    if admission.commits:
+        text += f" for {admission.commits}"
+    if admission.exit_status is not None:
+        text += f"; its command exited with {admission.exit_status}"
+    elif admission.has_command:
+        text += "; its command has reported no end, and may not have started"
+    return text
+
+
+def _list(arguments: Namespace) -> int:
+    _require_none_of(arguments, "--list --store S", "bundles", "git")
+    admissions = _gate(arguments).admissions()
+    _print(arguments, [*map(_facts, admissions)], [f"{each.pin} {_describe(each)}" for each in admissions])
+    return YES
+
+
+def _status(arguments: Namespace, git: GitRange | None) -> int:
+    _require_none_of(arguments, "--status BUNDLE... --store S [--git BASE..HEAD]")
+    found = _gate(arguments).status(*arguments.bundles, git=git)
+    lines = [
+        _describe(admission) if admission else f"{bundle} was not admitted{f' for {git.spec}' if git else ''}"
+        for bundle, admission in zip(arguments.bundles, found, strict=True)
+    ]
+    verdict = "admitted" if all(found) else "not-admitted"
+    _print(arguments, {"verdict": verdict, "admissions": [each and _facts(each) for each in found]}, lines)
+    return YES if all(found) else REFUSED
+
+
+def _admit(arguments: Namespace, git: GitRange | None) -> int:
+    command, consumer = arguments.command, _gate(arguments)
+    # A slip of the keyboard must not use up the admission.
+    if command is not None and not (command and shutil.which(command[0])):
+        raise WrongCall(f"'{command[0]}' is no program on the PATH" if command else "name a command after --")
+    try:
+        admitted = consumer.admit(*arguments.bundles, policy=arguments.policy, git=git, has_command=bool(command))
+    except gate.NotAdmitted as refusal:
+        for path, reason in refusal.unobserved.items():
+            output.say(f"not observed: {path}: {reason}", sys.stderr)
+        raise
+    lines = []
+    for verified in admitted.runs:
+        shared = (
+            f"; in {other.commitment.authority.workspace}: {counts_text(other.seal.tally.counts)}"
+            for other in verified.others
+        )
+        counts = counts_text(verified.seal.tally.counts)
+        lines.append(f"admitted interval {verified.seal.interval}: {counts}{''.join(shared)}")
+    if explained := admitted.git:
+        lines.append(f"observed: {output.plural(explained.files, 'changed file')} in {explained.commits}")
+    first, *further = map(facts_of, admitted.runs)
+    result = {"verdict": "admitted", **first, "further": further, "git": explained, "pin": admitted.pin}
+    # Standard output is the command's.
+    _print(arguments, result, lines, sys.stderr if command else None)
+    return _follow_up(command, consumer, admitted) if command else YES
+
+
+def _follow_up(command: list[str], consumer: Gate, admitted: gate.Admitted) -> int:
+    environment = {**os.environ, "OBSERVER_ADMITTED": " ".join(run.seal.interval for run in admitted.runs)}
+    try:
+        status = subprocess.run(command, env=environment, check=False).returncode
+    except OSError as error:
+        output.say(f"observer: cannot run {command[0]}: {error.strerror}", sys.stderr)
+        status = _CANNOT_RUN
+    if status < 0:
+        status = _SIGNALLED - status
+    try:
+        consumer.finish(admitted, status)
+    except ObserverError as error:
+        output.say(f"observer: the command exited with {status}, which may not be recorded: {error}", sys.stderr)
+    return status

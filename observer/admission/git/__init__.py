@@ -1,0 +1,1 @@
+"""Tying the difference between two commits to what intervals observed."""
