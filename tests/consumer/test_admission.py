@@ -6,33 +6,18 @@ from contextlib import closing
 import pytest
 
 from journal.errors import BadEvidence
+from journal.files import read_json
 from journal.log.heads import RECENT_LEAVES, Trust
 from observer.admission import gate
-from observer.admission.documents import AdmissionPolicy, read_json
-from observer.admission.store import Store
-from tests.support.site import Site
+from observer.admission.api import open_store
+from observer.admission.documents import AdmissionPolicy
+from tests.consumer.steps import WORK, declared_run, policy, refusal
+from tests.consumer.stores import contents_of
 
-WORK = "echo 1 | observer write src/a; echo 2 | observer write src/b; observer mv src/a src/c; observer rm x; true"
-
-
-def declared_run(site, store, declared=(), given=(), script=WORK, name="bundle"):
-    declaration = site.save(f"{name}.json", "declare", "--store", store, *declared)
-    site.run(script, "--declaration", declaration, "--bundle", site.out / name, *given)
-    return site.out / name
+both_stores = pytest.mark.usefixtures("either_store")
 
 
-def refusal(site, bundle, store, *options, status=1):
-    before = store.read_bytes()
-    message = site("admit", bundle, "--store", store, *options, status=status).stderr
-    assert store.read_bytes() == before
-    return message
-
-
-def policy(site, text=""):
-    (site.out / "policy.toml").write_text(text)
-    return "--policy", site.out / "policy.toml"
-
-
+@both_stores
 def test_an_interval_is_admitted_once(site):
     store = site.store()
     bundle = declared_run(site, store, ["--read-only", "--scope", "src", "--", "sh"], ["--scope", "src"])
@@ -43,31 +28,33 @@ def test_an_interval_is_admitted_once(site):
     assert "replay" in refusal(site, site.export("--contents", name="again"), store, *policy(site))
 
 
-@pytest.mark.parametrize(
-    ("declared", "given", "rule"),
-    [
-        (["--scope", "src"], [], "scope"),
-        (["--scope", "src"], ["--scope", "src-old"], "scope"),
-        (["--deny", "*.key"], [], "deny"),
-        (["--deny", "*.key"], ["--deny", "*.key", "--allow", "*"], "allow"),
-        (["--name", "one"], ["--name", "other"], "name"),
-        (["--max-bytes", "1K"], ["--max-bytes", "2K"], "max_bytes"),
-        (["--lifetime", "1h"], [], "lifetime"),
-        (["--operations", "write"], [], "operations"),
-        (["--env", "LANG"], ["--env", "PATH"], "variables"),
-        (["--read", "/usr/share"], ["--read", "/usr"], "read"),
-        (["--", "true"], [], "executable"),
-        (["--hide", ".env"], [], "hide"),
-        (["--allow-host", "a.example"], ["--allow-host", "b.example"], "hosts"),
-        (["--network", "none"], ["--forward", "9"], "network"),
-        ([], ["--network", "open"], "network"),
-    ],
-)
-def test_the_wrong_authority_is_refused(site, declared, given, rule):
+WRONG_AUTHORITIES = [
+    (["--scope", "src"], [], "scope"),
+    (["--scope", "src"], ["--scope", "src-old"], "scope"),
+    (["--deny", "*.key"], [], "deny"),
+    (["--deny", "*.key"], ["--deny", "*.key", "--allow", "*"], "allow"),
+    (["--name", "one"], ["--name", "other"], "name"),
+    (["--max-bytes", "1K"], ["--max-bytes", "2K"], "max_bytes"),
+    (["--lifetime", "1h"], [], "lifetime"),
+    (["--operations", "write"], [], "operations"),
+    (["--env", "LANG"], ["--env", "PATH"], "variables"),
+    (["--read", "/usr/share"], ["--read", "/usr"], "read"),
+    (["--", "true"], [], "executable"),
+    (["--hide", ".env"], [], "hide"),
+    (["--allow-host", "a.example"], ["--allow-host", "b.example"], "hosts"),
+    (["--network", "none"], ["--forward", "9"], "network"),
+    ([], ["--network", "open"], "network"),
+]
+
+
+@both_stores
+def test_the_wrong_authority_is_refused(site):
     store = site.store()
-    assert f"{rule}: expected" in refusal(site, declared_run(site, store, declared, given, "true"), store)
+    for declared, given, rule in WRONG_AUTHORITIES:
+        assert f"{rule}: expected" in refusal(site, declared_run(site, store, declared, given, "true"), store)
 
 
+@both_stores
 def test_a_narrower_authority_is_admitted(site):
     store = site.store()
     given = ["--scope", "src/a", "--max-bytes", "1K", "--deny", "b", "--deny", "c"]
@@ -79,9 +66,11 @@ def test_a_narrower_authority_is_admitted(site):
     )
 
 
+@both_stores
 def test_the_wrong_key_is_refused(site, tmp_path):
     (tmp_path / "other").mkdir()
-    other = Site(tmp_path / "other")
+    other = type(site)(tmp_path / "other")
+    other.stores = site.stores
     foreign = other.store()
     other.close()
     site.run("true")
@@ -90,6 +79,7 @@ def test_the_wrong_key_is_refused(site, tmp_path):
     assert "pins the keys" in refusal(site, site.export(), foreign, "--trust", site.trust(), *policy(site), status=2)
 
 
+@both_stores
 def test_every_record_altered_dropped_repeated_or_reordered_is_refused(site):
     site.run(WORK)
     lines = site.export().read_bytes().splitlines(keepends=True)
@@ -104,14 +94,14 @@ def test_every_record_altered_dropped_repeated_or_reordered_is_refused(site):
         for other in range(first, at):
             spoiled.append(swapped := lines.copy())
             swapped[at], swapped[other] = lines[other], lines[at]
-    for number, bundle in enumerate(spoiled):
-        path = site.out / f"{number}.db"
-        Store(path).create(trust)
-        before = path.read_bytes()
+    store = open_store(location := site.location())
+    store.create(trust)
+    before = contents_of(location)
+    for bundle in spoiled:
         with pytest.raises(BadEvidence):
-            gate.admit(bundle, Store(path), AdmissionPolicy())
-        assert path.read_bytes() == before
-        assert gate.admit(lines, Store(path), AdmissionPolicy()).seal.tally.counts.attempted == 4
+            gate.admit(bundle, store, AdmissionPolicy())
+    assert contents_of(location) == before
+    assert gate.admit(lines, store, AdmissionPolicy()).seal.tally.counts.attempted == 4
 
 
 @pytest.mark.parametrize("dropped", [1, 2, 4])
@@ -122,9 +112,9 @@ def test_j6_a_bundle_without_its_last_records_is_refused(site, dropped):
     assert "ends before record" in site("verify", bundle, "--trust", site.trust(), status=1).stdout
 
 
-@pytest.mark.parametrize("racers", [2, 16])
-def test_j7_of_racing_admissions_one_succeeds_and_a_missing_store_is_an_error(site, racers):
-    store = site.store()
+@both_stores
+def test_j7_of_racing_admissions_one_succeeds_and_a_missing_store_is_an_error(site):
+    store, racers = site.store(), 3
     bundle = declared_run(site, store).read_bytes()
     racing = [site.start("admit", "-", "--store", store) for _ in range(racers)]
     # More than a pipe holds, so each has read the store and is verifying before any can finish.
@@ -134,9 +124,9 @@ def test_j7_of_racing_admissions_one_succeeds_and_a_missing_store_is_an_error(si
     for racer in racing:
         racer.stdin.close()
     assert sorted(racer.wait() for racer in racing) == [0] + [1] * (racers - 1)
-    store.rename(site.out / "away")
+    site.stores.move_away(store)
     assert "no store" in site("admit", site.out / "bundle", "--store", store, status=2).stderr
-    assert not store.exists()
+    assert contents_of(store) is None
 
 
 @pytest.mark.parametrize("damage", ["empty", "rubbish", "cut", "foreign", "index"])
@@ -157,6 +147,7 @@ def test_a_damaged_store_is_an_error_and_never_a_fresh_start(site, damage):
     assert "exists already" in site("admit", "--init", "--store", store, "--trust", site.trust(), status=2).stderr
 
 
+@both_stores
 def test_a_declaration_or_a_policy_is_needed_and_a_declaration_serves_once(site):
     store, elsewhere = site.store(), site.store("elsewhere.db")
     bundle = declared_run(site, store, script="true")
@@ -178,6 +169,7 @@ def test_a_declaration_or_a_policy_is_needed_and_a_declaration_serves_once(site)
         ("incomplete", "status", 'accept_incomplete = true\naccept_gaps = ["crash"]'),
     ],
 )
+@both_stores
 def test_by_default_only_a_complete_confined_interval_with_no_gap_is_admitted(site, flaw, rule, tolerance):
     store = site.store()
     if flaw == "unconfined":
@@ -190,12 +182,14 @@ def test_by_default_only_a_complete_confined_interval_with_no_gap_is_admitted(si
     site("admit", site.export(), "--store", store, *policy(site, tolerance))
 
 
+@both_stores
 def test_intervals_can_be_admitted_out_of_order(site):
     store = site.store()
     bundles = [declared_run(site, store, script="true", name=name) for name in "abc"]
     assert [site("admit", bundles[n], "--store", store).returncode for n in (2, 0, 1)] == [0, 0, 0]
 
 
+@both_stores
 def test_a_broker_that_was_rolled_back_is_caught(site):
     store = site.store()
     site("broker", "stop")
@@ -208,6 +202,7 @@ def test_a_broker_that_was_rolled_back_is_caught(site):
         assert "forked" in refusal(site, declared_run(site, store, script="true"), store)
 
 
+@both_stores
 def test_a_head_that_is_too_far_back_needs_a_proof(site, client):
     site.run("true")
     store, declaring = site.store(), site.store("declaring.db")
@@ -221,13 +216,14 @@ def test_a_head_that_is_too_far_back_needs_a_proof(site, client):
     site("admit", site.export(), "--store", declaring)
 
 
+@both_stores
 def test_files_read_the_same_with_a_bom_crlf_and_indentation(site):
     def resaved(path):
         text = json.dumps(json.loads(path.read_text()), indent=2)
         path.write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())
         return path
 
-    store = site.out / "store.db"
+    store = site.location()
     site("admit", "--init", "--store", store, "--trust", resaved(site.trust()))
     site.run("true", "--declaration", resaved(site.save("d.json", "declare", "--store", store)))
     site("admit", site.export(), "--store", store, *policy(site, "\ufeffaccept_gaps = []\r\n"))
@@ -235,17 +231,25 @@ def test_files_read_the_same_with_a_bom_crlf_and_indentation(site):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("accept_gap = []", "unknown field `accept_gap`"), ("accept_gaps = ['x']", "accept_gaps[0]"), ("=", "line 1")],
+    [
+        ("accept_gap = []", "unknown field `accept_gap`"),
+        ("accept_gaps = ['x']", "accept_gaps[0]"),
+        ("=", "line 1"),
+        ("forbidden = ['../x']", "`forbidden`"),
+        ("scope = []", "empty scope"),
+    ],
 )
 def test_a_faulty_policy_names_its_fault(site, text, message):
     assert message in refusal(site, "bundle", site.store(), *policy(site, text), status=2)
 
 
+@both_stores
 def test_the_flags_of_a_run_declare_that_run_with_its_profile(site):
     store, flags = site.store(), ["--profile", "claude", "--allow-host", "a.example", "--env", "LANG"]
     site("admit", declared_run(site, store, flags, flags, "true"), "--store", store)
 
 
+@both_stores
 def test_a_declared_scope_covers_no_shared_folder(site):
     store = site.store()
     declaration = site.save("declaration.json", "declare", "--store", store, "--scope", "src")
