@@ -9,12 +9,10 @@ from tests.consumer.stores import Cluster
 
 
 @pytest.fixture
-def site(tmp_path, monkeypatch):
-    site = Consumer(tmp_path)
-    monkeypatch.delenv("OBSERVER_SOCKET", raising=False)
-    monkeypatch.setenv("OBSERVER_HOME", str(site.home))
-    yield site
-    site.close()
+def site(site):
+    # In place, so that closing it is quick too.
+    site.__class__ = Consumer
+    return site
 
 
 @pytest.fixture(scope="session")
