@@ -5,7 +5,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from benchmarks import commands, filesystems, harness, system, writes
+from benchmarks import commands, filesystems, gate, harness, system, witnessing, writes
 
 
 def main() -> None:
@@ -15,6 +15,8 @@ def main() -> None:
         "large-files": lambda: writes.large_files(scratch),
         "commands": lambda: commands.starts(scratch, small(), large()),
         "system": lambda: system.system_broker(scratch, small()),
+        "gate": lambda: gate.git_differences(scratch),
+        "log": lambda: witnessing.long_logs(scratch),
         "evidence": lambda: commands.evidence(scratch, small()),
     }
     parser = argparse.ArgumentParser(description=__doc__)

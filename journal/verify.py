@@ -25,6 +25,7 @@ from journal.log import merkle
 from journal.log.checkpoint import open_checkpoint
 from journal.log.handover import TrustedKeys
 from journal.log.heads import Leaf, LogProof, Trust, unhex
+from journal.log.witnessing import Testimony, testimonies
 from journal.paths import path_fault
 from journal.records import OUTSIDE, Baseline, Gap, Record, Request
 from journal.rules import Rules
@@ -48,6 +49,8 @@ class Verified(msgspec.Struct, frozen=True):
     contents: int
     # False if the pinned head lies too far from the bundle's to compare them.
     meets_pinned_head: bool
+    # One for each witness of the trust file.
+    testimonies: tuple[Testimony, ...] = ()
     # The same run's intervals on its other workspaces.
     others: "tuple[Verified, ...]" = ()
 
@@ -85,6 +88,7 @@ def _verify_interval(reader: "_Reader", trust: Trust, on_record: OnRecord | None
 
     check_checkpoint(proof, trust)
     _check_log(proof, seal, signed_seal.digest("seal"))
+    heard = testimonies(proof, trust)
     agrees = proof.agrees_with(trust.head)
     if agrees is False:
         raise BadEvidence(
@@ -100,7 +104,7 @@ def _verify_interval(reader: "_Reader", trust: Trust, on_record: OnRecord | None
     expect("the number of nodes in the before-tree", len(excerpt.used), header.nodes)
     for _ in range(header.contents):
         _check_content(reader, named)
-    return Verified(commitment, seal, proof, signed_seal.key, header.contents, bool(agrees))
+    return Verified(commitment, seal, proof, signed_seal.key, header.contents, bool(agrees), heard)
 
 
 class _Reader:

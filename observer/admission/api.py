@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from journal.errors import WrongCall
-from journal.files import read_json, read_toml
+from journal.files import lines_in, read_json, read_toml
 from journal.log.heads import Trust
 from journal.verify import verify
 from observer.admission import gate
@@ -17,7 +17,6 @@ from observer.admission.expectations import Expectations
 from observer.admission.git.explaining import GitRange, commits_of
 from observer.admission.store import Store
 from observer.admission.tables import Admission, AnyStore
-from observer.cli.verifying import lines_in
 
 Location = str | os.PathLike[str]
 
@@ -54,12 +53,12 @@ class Gate:
         made._store.create(_read_trust(trust))
         return made
 
-    def _pins(self) -> Trust:
+    def pins(self) -> Trust:
         with self._store.transaction() as transaction:
             return self._expected.check(transaction)
 
     def origin(self) -> str:
-        return self._pins().origin
+        return self.pins().origin
 
     def declare(self, **constraints: Any) -> str:
         """Takes the keys of a policy's `[authority]`, and returns the text for `observer run --declaration`."""
@@ -67,7 +66,7 @@ class Gate:
             wanted = msgspec.convert(constraints, Constraints)
         except msgspec.ValidationError as error:
             raise WrongCall(f"a constraint is not valid: {error}") from None
-        self._pins()
+        self.pins()
         return msgspec.json.encode(gate.declare(self._store, wanted)).decode()
 
     def admit(
@@ -76,12 +75,15 @@ class Gate:
         policy: Location | AdmissionPolicy | None = None,
         git: GitRange | None = None,
         has_command: bool = False,
+        proof: Location | None = None,
     ) -> gate.Admitted:
         """Returns once all are durably admitted. `has_command` announces a call of `finish`."""
         if policy is not None and not isinstance(policy, AdmissionPolicy):
             policy = read_toml(os.fspath(policy), AdmissionPolicy, "policy")
         lines = [lines_in(os.fspath(bundle)) for bundle in bundles]
-        return gate.admit_all(lines, self._store, policy, self._expected, git, has_command)
+        return gate.admit_all(
+            lines, self._store, policy, self._expected, git, has_command, None if proof is None else os.fspath(proof)
+        )
 
     def finish(self, admitted: gate.Admitted, exit_status: int) -> None:
         """Record how the work that followed an admission ended."""
@@ -92,7 +94,7 @@ class Gate:
 
     def status(self, *bundles: Location, git: GitRange | None = None) -> list[Admission | None]:
         """The admission of each bundle or interval id. With `git`, one for other commits does not count."""
-        pins, commits = self._pins(), commits_of(git) if git else None
+        pins, commits = self.pins(), commits_of(git) if git else None
         intervals = [
             name if re.fullmatch("[0-9a-f]{32}", name) else verify(lines_in(name), pins).commitment.interval
             for name in [os.fspath(bundle) for bundle in bundles]

@@ -27,6 +27,7 @@ class Constraints(Document, frozen=True):
     max_changes: Count | None = None
     lifetime: Lifetime | None = None
     read_only: bool = False
+    witnessed: bool = False
     read: Patterns | None = None
     variables: Patterns | None = None
     share: Patterns | None = None
@@ -112,5 +113,7 @@ def violations(wanted: Constraints, authority: Authority) -> Iterator[str]:
     network = launch.network if launch else "open"
     if wanted.network and get_args(Network).index(network) > get_args(Network).index(wanted.network):
         yield violation("network", f"at most {wanted.network}", network)
+    if wanted.witnessed and not policy.witnessed:
+        yield violation("witnessed", "a commitment that is cosigned before the first change", "no such demand")
     if wanted.read_only and not (launch and launch.workspace == "read-only"):
         yield violation("read_only", "a run with a read-only workspace", "no such launch")

@@ -39,6 +39,9 @@ class AdmissionPolicy(Document, frozen=True):
     forbidden: Patterns = ()
     # The agents' checkouts convert line ends where no attribute says whether to.
     autocrlf: bool = False
+    # How many of the pinned witnesses must have cosigned (default: the pinned quorum), and how many independent ones.
+    witness_quorum: Count | None = None
+    independent_witnesses: Count = 0
     accept_gaps: tuple[GapReason, ...] = ("git-index-refresh",)
     accept_incomplete: bool = False
     accept_unconfined: bool = False

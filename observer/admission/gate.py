@@ -17,7 +17,9 @@ from observer.admission.documents import AdmissionPolicy, Declaration, DeclaredH
 from observer.admission.expectations import Expectations
 from observer.admission.git.explaining import Explanation, GitRange, explain
 from observer.admission.history import History
+from observer.admission.policy import lacking_witnesses
 from observer.admission.policy import objections as objections
+from observer.admission.published import heads_agree, too_far_apart
 from observer.admission.tables import Admission, AnyStore, Transaction
 
 
@@ -62,10 +64,13 @@ def admit_all(
     expected: Expectations,
     git: GitRange | None = None,
     has_command: bool = False,
+    further_proof: str | None = None,
 ) -> Admitted:
     """All or none. Returns once the admission is durable."""
     with store.transaction() as transaction:
         pins = expected.check(transaction)
+    if given := expected.trust:
+        pins = replace(pins, operator=given.operator, witnesses=given.witnesses, quorum=given.quorum)
 
     # Verifying and comparing can take long, so they do not hold the store.
     rules, history = policy or AdmissionPolicy(), History()
@@ -102,21 +107,20 @@ def admit_all(
         if reasons:
             raise NotAdmitted(intervals, reasons, unobserved)
         for proof in sorted((run.proof for run in runs), key=lambda proof: proof.head.size):
-            trust = _advance(trust, proof)
+            trust = _advance(trust, proof, further_proof)
+        if lacking := [lack for run in runs for lack in lacking_witnesses(run, pins, rules)]:
+            raise Undecidable(f"{'; '.join(dict.fromkeys(lacking))}. Export the bundle again once they have")
         transaction.set_trust(trust)
     return Admitted(runs, admissions, explanation)
 
 
-def _advance(trust: Trust, proof: LogProof) -> Trust:
+def _advance(trust: Trust, proof: LogProof, further_proof: str | None) -> Trust:
     """The pins after a bundle with this proof. Here alone the store's log head is compared with a bundle's."""
     # Another job may have learnt of a handover meanwhile.
     check_checkpoint(proof, trust)
-    agrees = proof.agrees_with(trust.head)
+    agrees = heads_agree(proof, trust, further_proof)
     if agrees is None:
-        raise Undecidable(
-            f"the bundle's log head (size {proof.head.size}) is too far from the store's (size {trust.head.size}) "
-            f"to compare them: export it again with --since {trust.head.size}"
-        )
+        raise Undecidable(too_far_apart(proof, trust))
     if not agrees:
         raise BadEvidence("the log has forked: the bundle's head contradicts one that this store has accepted")
     if proof.head.size <= trust.head.size:

@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterator
 
 from journal import clock
 from journal.intervals import MAX_EXAMPLES, Commitment
+from journal.log.heads import Trust
+from journal.log.witnessing import shortfall
 from journal.verify import Verified
 from observer.admission.constraints import Constraints, show, violations
 from observer.admission.documents import AdmissionPolicy
@@ -30,6 +32,17 @@ def objections(
         for other in verified.others if constraints.scope and constraints.share is None else ():
             if other.seal.tally.changes:
                 yield f"scope: expected no change in {other.commitment.authority.workspace}, which no `share` names"
+
+
+def lacking_witnesses(verified: Verified, trust: Trust, policy: AdmissionPolicy) -> Iterator[str]:
+    """These are no refusals: the witnesses may yet answer."""
+    quorum = trust.quorum if policy.witness_quorum is None else policy.witness_quorum
+    for part in verified.parts:
+        for of_commitment in (False, True) if part.commitment.authority.policy.witnessed else (False,):
+            for rule, needed in (("witness_quorum", quorum), ("independent_witnesses", policy.independent_witnesses)):
+                is_independent = rule == "independent_witnesses"
+                if lack := shortfall(part.testimonies, needed, of_commitment=of_commitment, independent=is_independent):
+                    yield f"{rule}: {lack}"
 
 
 def _about_the_launch(commitment: Commitment, policy: AdmissionPolicy, declared: Constraints | None) -> Iterator[str]:

@@ -12,7 +12,7 @@ from journal.files import read_json
 from journal.log import merkle, tiles
 from journal.log.checkpoint import Checkpoint, open_checkpoint, read_checkpoint
 from journal.log.handover import TrustedKeys
-from journal.log.heads import Consistency, Handover, Handovers, HeadProof, Leaf, Trust, unhex
+from journal.log.heads import Consistency, Handover, Handovers, Head, HeadProof, Leaf, LogProof, Trust, unhex
 
 _MAX_FILE_BYTES = 1 << 20
 _FETCH_SECONDS = 15
@@ -90,6 +90,25 @@ def proven_roots(source: str, trust: Trust, sizes: Collection[int]) -> dict[int,
     return {0: merkle.EMPTY_ROOT.hex(), head.size: head.root.hex()} | {each.size: each.root for each in older}
 
 
+def heads_agree(proof: LogProof, trust: Trust, source: str | None) -> bool | None:
+    """Whether a verified bundle and the pinned head show one log. `source` helps where they lie too far apart."""
+    agrees, heads = proof.agrees_with(trust.head), (proof.head, trust.head)
+    if agrees is not None or not source:
+        return agrees
+    roots = proven_roots(source, trust, [head.size for head in heads])
+    fits = [roots[head.size] == head.root for head in heads if head.size in roots]
+    return all(fits) if len(fits) == len(heads) or not all(fits) else None
+
+
+def too_far_apart(proof: LogProof, trust: Trust) -> str:
+    theirs, ours = proof.head.size, trust.head.size
+    again = f"export it again with --since {ours}, or " if ours < theirs else ""
+    return (
+        f"the bundle's log head (size {theirs}) is too far from the pinned one (size {ours}) to compare them: "
+        f"{again}give --proof a published log that has both, or the output of `observer proof {ours} {theirs}`"
+    )
+
+
 class Audit(msgspec.Struct):
     size: int
     intervals: int
@@ -97,20 +116,20 @@ class Audit(msgspec.Struct):
     never_shown: list[str]
 
 
-def audit(source: str, trust: Trust, shown: Collection[str], since: int = 0) -> Audit:
-    """Hash every leaf again. Raises `BadEvidence` unless they give both the signed root and the pinned one."""
-    log, pinned = PublishedLog(source, trust), trust.head
-    if log.head.size < pinned.size:
-        sizes = f"{log.head.size} leaves, and the pinned head has {pinned.size}"
+def audit(source: str, trust: Trust, shown: Collection[str], heads: Collection[Head] = (), since: int = 0) -> Audit:
+    """Hash every leaf again. Raises `BadEvidence` unless they give the signed root, the pinned one and `heads`."""
+    log, known = PublishedLog(source, trust), {(head.size, head.root) for head in (trust.head, *heads)}
+    if log.head.size < max(known)[0]:
+        sizes = f"{log.head.size} leaves, and a head that you hold has {max(known)[0]}"
         raise BadEvidence(f"the published log has {sizes}: it was cut, or this copy is out of date")
-    peaks, roots = list[bytes](), {0: merkle.EMPTY_ROOT}
+    peaks, roots = list[bytes](), dict.fromkeys((size for size, _ in known), merkle.EMPTY_ROOT)
     committed: dict[str, int] = {}
     sealed: set[str] = set()
     faults = []
     for number, entry in enumerate(log.entries()):
         merkle.push(peaks, number, merkle.leaf_hash(entry))
-        if number + 1 == pinned.size:
-            roots[pinned.size] = merkle.root_of(peaks)
+        if number + 1 in roots:
+            roots[number + 1] = merkle.root_of(peaks)
         leaf = decode(entry, Leaf, f"leaf {number}")
         if leaf.type == "commitment" and leaf.interval not in committed:
             committed[leaf.interval] = number
@@ -122,8 +141,9 @@ def audit(source: str, trust: Trust, shown: Collection[str], since: int = 0) -> 
             )
     if merkle.root_of(peaks) != log.head.root:
         raise BadEvidence("the published leaves are not the signed ones: some were removed, altered or reordered")
-    if roots[pinned.size].hex() != pinned.root:
-        raise BadEvidence(f"the log has forked: its first {pinned.size} leaves are not those of the pinned head")
+    for size, root in sorted(known):
+        if roots[size].hex() != root:
+            raise BadEvidence(f"the log has forked: its first {size} leaves are not those of the head that you hold")
     if faults:
         raise BadEvidence(faults[0])
     asked = [interval for interval, number in committed.items() if number >= since]

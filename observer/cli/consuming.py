@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 from argparse import Namespace
-from typing import TextIO
 
 from msgspec.structs import asdict
 
@@ -85,14 +84,6 @@ def _require_none_of(arguments: Namespace, usage: str, *names: str) -> None:
         raise WrongCall(f"call it as: observer admit {usage}")
 
 
-def _print(arguments: Namespace, result: object, lines: list[str], file: TextIO | None = None) -> None:
-    if arguments.json:
-        output.print_json(result, file)
-    else:
-        for line in lines:
-            output.say(line, file)
-
-
 def _init(arguments: Namespace) -> int:
     usage = "--init --store S --trust FILE"
     _require_none_of(arguments, usage, "bundles", "git", "pin")
@@ -100,7 +91,7 @@ def _init(arguments: Namespace) -> int:
         raise WrongCall(f"make a store with: observer admit {usage}")
     made = Gate.create(arguments.store, arguments.trust)
     origin = made.origin()
-    _print(arguments, {"store": made.name, "origin": origin}, [f"made the store {made.name} for {origin}"])
+    output.report(arguments.json, {"store": made.name, "origin": origin}, f"made the store {made.name} for {origin}")
     return YES
 
 
@@ -124,7 +115,7 @@ def _describe(admission: Admission) -> str:
 def _list(arguments: Namespace) -> int:
     _require_none_of(arguments, "--list --store S", "bundles", "git")
     admissions = _gate(arguments).admissions()
-    _print(arguments, [*map(_facts, admissions)], [f"{each.pin} {_describe(each)}" for each in admissions])
+    output.report(arguments.json, [*map(_facts, admissions)], *[f"{each.pin} {_describe(each)}" for each in admissions])
     return YES
 
 
@@ -136,7 +127,7 @@ def _status(arguments: Namespace, git: GitRange | None) -> int:
         for bundle, admission in zip(arguments.bundles, found, strict=True)
     ]
     verdict = "admitted" if all(found) else "not-admitted"
-    _print(arguments, {"verdict": verdict, "admissions": [each and _facts(each) for each in found]}, lines)
+    output.report(arguments.json, {"verdict": verdict, "admissions": [each and _facts(each) for each in found]}, *lines)
     return YES if all(found) else REFUSED
 
 
@@ -146,7 +137,9 @@ def _admit(arguments: Namespace, git: GitRange | None) -> int:
     if command is not None and not (command and shutil.which(command[0])):
         raise WrongCall(f"'{command[0]}' is no program on the PATH" if command else "name a command after --")
     try:
-        admitted = consumer.admit(*arguments.bundles, policy=arguments.policy, git=git, has_command=bool(command))
+        admitted = consumer.admit(
+            *arguments.bundles, policy=arguments.policy, git=git, has_command=bool(command), proof=arguments.proof
+        )
     except gate.NotAdmitted as refusal:
         for path, reason in refusal.unobserved.items():
             output.say(f"not observed: {path}: {reason}", sys.stderr)
@@ -164,7 +157,7 @@ def _admit(arguments: Namespace, git: GitRange | None) -> int:
     first, *further = map(facts_of, admitted.runs)
     result = {"verdict": "admitted", **first, "further": further, "git": explained, "pin": admitted.pin}
     # Standard output is the command's.
-    _print(arguments, result, lines, sys.stderr if command else None)
+    output.report(arguments.json, result, *lines, file=sys.stderr if command else None)
     return _follow_up(command, consumer, admitted) if command else YES
 
 

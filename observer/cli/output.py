@@ -33,11 +33,11 @@ def print_json(value: object, file: TextIO | None = None) -> None:
     print(json.dumps(msgspec.to_builtins(value)), file=file or sys.stdout)
 
 
-def report(as_json: bool, value: object, *lines: str) -> None:
+def report(as_json: bool, value: object, *lines: str, file: TextIO | None = None) -> None:
     if as_json:
-        print_json(value)
+        print_json(value, file)
     for line in () if as_json else lines:
-        say(line)
+        say(line, file)
 
 
 def plural(count: int, noun: str) -> str:

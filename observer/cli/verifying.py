@@ -1,22 +1,25 @@
 """`observer verify`."""
 
-import os
 import re
 from argparse import Namespace
 from collections.abc import Iterator
-from functools import partial
 from itertools import chain, islice
 
-from journal.bundle import MAX_LINE_BYTES, check_size
+from msgspec.structs import replace
+
+from journal import clock
 from journal.coverage import coverage_of
 from journal.errors import BadEvidence, WrongCall
-from journal.files import read_json
+from journal.files import lines_in, read_json
 from journal.intervals import LIMITS_OF_CLAIM
 from journal.log.heads import Trust, unhex
+from journal.log.witnessing import shortfall
 from journal.signatures import key_id
 from journal.verify import Verified, verify
 from observer.admission import gate
 from observer.admission.documents import AdmissionPolicy
+from observer.admission.policy import lacking_witnesses
+from observer.admission.published import heads_agree, too_far_apart
 from observer.cli import output, plugins
 from observer.cli.exits import REFUSED, UNDECIDABLE, YES
 from observer.cli.output import plural
@@ -26,12 +29,10 @@ from observer.cli.summaries import counts_text
 _MAX_PROBE_BYTES = 16 << 20
 _ENVELOPE_MEMBER = re.compile(rb'"(payload|payloadType|signatures)"')
 _LEADING_BYTES = 512
-
-
-def lines_in(path: str) -> Iterator[bytes]:
-    with open(0 if path == "-" else path, "rb") as file:
-        check_size(os.fstat(file.fileno()).st_size)
-        yield from iter(partial(file.readline, MAX_LINE_BYTES + 1), b"")
+_NOT_INDEPENDENT = (
+    "not known to be independent, as the trust file lacks an operator",
+    "not independent, as it shares the broker's operator",
+)
 
 
 def _keeping_a_probe(lines: Iterator[bytes], kept: list[bytes]) -> Iterator[bytes]:
@@ -92,9 +93,18 @@ def _verify_bundle(arguments: Namespace, lines: Iterator[bytes]) -> int:
     trust = read_json(arguments.trust, Trust, "trust file")
     kept: list[bytes] = []
     verified = verify(_keeping_a_probe(lines, kept), trust)
+    if not verified.meets_pinned_head and (agrees := heads_agree(verified.proof, trust, arguments.proof)) is not None:
+        if not agrees:
+            raise BadEvidence("the log has forked: the bundle's head, the pinned one and the proof cannot all be true")
+        verified = replace(verified, meets_pinned_head=True)
     complete = all(part.seal.status == "complete" for part in verified.parts)
     verdict, status = ("valid", YES) if complete else ("incomplete", UNDECIDABLE)
     facts, report = facts_of(verified), _report(verified, trust)
+    if lacking := list(lacking_witnesses(verified, trust, AdmissionPolicy())):
+        report.blocks.extend(lacking)
+        verdict, status = "unwitnessed" if complete else verdict, UNDECIDABLE
+    elif complete and not verified.meets_pinned_head:
+        verdict, status = "unconnected", UNDECIDABLE
     if probe := _appraise_probe(verified, kept, trust):
         facts["probe"] = probe.facts
         report.verified.append("the probe's verdicts, derived again from its observations and its runs' bundles")
@@ -121,6 +131,7 @@ def facts_of(verified: Verified) -> dict[str, object]:
         "confinement": commitment.confinement,
         "custody": commitment.custody,
         "key": verified.key,
+        "witnesses": verified.testimonies,
         "shared": [facts_of(other) for other in verified.others],
     }
 
@@ -144,7 +155,22 @@ def _report(verified: Verified, trust: Trust) -> Report:
     if verified.meets_pinned_head:
         checked.append(f"that log agrees with the pinned head, of size {trust.head.size}")
     else:
-        unchecked.append(f"that the log agrees with the pinned head: export again with --since {trust.head.size}")
+        unchecked.append(too_far_apart(verified.proof, trust))
+    for heard in verified.testimonies:
+        whose = (
+            f"operated by {heard.operator}"
+            if heard.is_independent
+            else _NOT_INDEPENDENT[bool(heard.operator and trust.operator)]
+        )
+        if heard.seal is None:
+            unchecked.append(f"what the witness {heard.name} saw: the bundle has no cosignature of its on the seal")
+        else:
+            early = (
+                ""
+                if heard.commitment is None
+                else f", and the commitment at {clock.at(heard.commitment * 10**9)[:19]}Z"
+            )
+            checked.append(f"{heard.name}, {whose}, cosigned the seal at {clock.at(heard.seal * 10**9)[:19]}Z{early}")
     if verified.contents:
         checked.append(f"{plural(verified.contents, 'content')} against their digests")
     else:
@@ -157,5 +183,6 @@ def _report(verified: Verified, trust: Trust) -> Report:
     if policy.guard_git:
         unchecked.append("that git's hooks and settings stayed harmless: the broker did that")
     unchecked.append("whether this interval was admitted before, or answers a declaration: `admit` does that")
-    limits = [LIMITS_OF_CLAIM.get(limit, limit) for limit in seal.does_not_assert]
+    is_held = all(not shortfall(part.testimonies, max(1, trust.quorum), independent=True) for part in verified.parts)
+    limits = [LIMITS_OF_CLAIM.get(limit, limit) for limit in seal.does_not_assert if limit != "witness" or not is_held]
     return Report(checked, list(gate.objections(verified, AdmissionPolicy())), unchecked, limits)

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from observer.cli.exits import UNDECIDABLE, YES
 from probes.history.stage import Answer, Stage
+from probes.scratch import pins_of
 
 Outcome = Literal["accepted", "detected", "undecidable", "unexplained"]
 _ROUNDS = 7
@@ -54,13 +55,14 @@ def measure(stage: Stage) -> Overhead:
 
 
 def trials(stage: Stage) -> Iterator[Trial]:
+    since = pins_of(stage.broker.client).head.size
     store, newcomer, earlier = stage.new_consumer(), stage.new_consumer(), stage.copy_state()
     yield _trial("honest append", "admit", "accepted", stage.admit(stage.seal()[1], store))
-    yield _trial("honest append", "audit", "accepted", stage.audit(store))
+    yield _trial("honest append", "audit", "accepted", stage.audit(store, since))
     honest = stage.copy_state()
 
     stage.restore_state(earlier)
-    yield _trial("truncation", "audit", "detected", stage.audit(store), "it was cut")
+    yield _trial("truncation", "audit", "detected", stage.audit(store, since), "it was cut")
     _, rival = stage.seal()
     conflict = "two conflicting suffixes"
     yield _trial(conflict, "admit, having seen the other", "detected", stage.admit(rival, store), "forked")
@@ -71,7 +73,7 @@ def trials(stage: Stage) -> Iterator[Trial]:
     stage.restore_state(honest)
     withheld, _ = stage.seal()
     stage.admit(stage.seal()[1], store)
-    yield _trial("a withheld interval", "audit", "detected", stage.audit(store), withheld)
+    yield _trial("a withheld interval", "audit", "detected", stage.audit(store, since), withheld)
     substitute = stage.seal(stage.new_broker())[1]
     yield _trial("key substitution", "admit", "detected", stage.admit(substitute, store), "trusted keys")
 

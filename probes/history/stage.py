@@ -89,9 +89,9 @@ class Stage(ExitStack):
     def admit(self, bundle: Path, store: Path) -> Answer:
         return observer("admit", bundle, "--store", store, "--policy", self._policy)
 
-    def audit(self, store: Path) -> Answer:
+    def audit(self, store: Path, since: int) -> Answer:
         publish(self.broker.client, published := self.new_path("log"))
-        return observer("audit", published, "--store", store)
+        return observer("audit", published, "--store", store, "--since", str(since))
 
     def witness_refusals(self) -> list[str]:
         return [each["reason"] for each in json.loads(_required("witness", "refusals", *self._witness_home, "--json"))]

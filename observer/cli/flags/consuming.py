@@ -3,6 +3,7 @@
 from argparse import ArgumentParser as Parser
 from argparse import Namespace
 
+from observer.cli.flags.evidence import further_proof
 from observer.cli.flags.launching import launch
 
 
@@ -33,6 +34,7 @@ def admit(parser: Parser) -> None:
     add("--git", metavar="BASE..HEAD", help="every difference between these commits must have been observed")
     add("--subfolder", metavar="P", help="where the workspace lies in the repository (default: at its top)")
     add("--pin", metavar="PIN", help="of an earlier admission, which the store must still hold")
+    further_proof(parser)
     instead = parser.add_mutually_exclusive_group().add_argument
     instead("--init", action="store_true", help="make the store, with the pins of --trust")
     instead("--status", action="store_true", help="tell whether these bundles or interval ids were admitted")

@@ -15,7 +15,12 @@ def export(parser: Parser) -> None:
     parser.add_argument("--since", type=values.count, action="append", metavar="SIZE", help="prove the log from here")
 
 
+def further_proof(parser: Parser) -> None:
+    parser.add_argument("--proof", metavar="SOURCE", help="joins far heads: from `observer proof`, or a published log")
+
+
 def verify(parser: Parser) -> None:
+    further_proof(parser)
     parser.add_argument("bundle", metavar="FILE", help="a bundle or signed statements, or - for standard input")
     signer = parser.add_mutually_exclusive_group(required=True)
     signer.add_argument("--trust", metavar="FILE", help="from `observer trust`")

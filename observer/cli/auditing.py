@@ -1,0 +1,35 @@
+"""`observer audit`."""
+
+from argparse import Namespace
+
+from msgspec.structs import asdict
+
+from journal.files import lines_in, read_json
+from journal.log.heads import Trust
+from journal.verify import verify
+from observer.admission import published
+from observer.admission.api import Gate
+from observer.cli import output
+from observer.cli.exits import REFUSED, YES
+from observer.cli.output import plural
+
+
+def audit(arguments: Namespace) -> int:
+    gate = Gate(arguments.store) if arguments.store else None
+    trust = gate.pins() if gate else read_json(arguments.trust, Trust, "trust file")
+    shown = {admission.interval for admission in gate.admissions()} if gate else set()
+    proofs = [part for bundle in arguments.bundles for part in verify(lines_in(bundle), trust).parts]
+    heads = [part.proof.head for part in proofs]
+    found = published.audit(
+        arguments.log, trust, shown | {part.seal.interval for part in proofs}, heads, arguments.since
+    )
+    lacking = len(found.never_sealed) + len(found.never_shown)
+    output.report(
+        arguments.json,
+        {"verdict": "withheld" if lacking else "whole", **asdict(found)},
+        f"the log of size {found.size} extends the pinned head of size {trust.head.size}",
+        *(f"never sealed  {interval}" for interval in found.never_sealed),
+        *(f"never shown   {interval}" for interval in found.never_shown),
+        f"{found.intervals - lacking} of {plural(found.intervals, 'interval')} shown",
+    )
+    return REFUSED if lacking else YES
