@@ -4,24 +4,29 @@ After a kill, at most the last commit is unapplied. After a power cut, anything 
 or torn. And in both cases a person may have gone on working before the broker came back.
 """
 
-import mmap
+import errno
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from broker.keeper.later_work import LaterWork
 from broker.keeper.pending import Pending
 from broker.keeper.real_tree import RealTree
+from broker.keeper.trail import Move, Trail
 from broker.seam import Sighting
-from journal import clock
 from journal.entries import Change, Entry, is_folder, op_between
 from journal.errors import Denied
-from journal.paths import below, join, split
-from journal.records import Gap, Request
+from journal.paths import ancestors, below, split
+from journal.records import Gap, Record, Request
 from journal.storage.durable import SyncFailed
 
-# The broker had applied all that it ever would this long after its last record.
-_APPLY_NS, _APPLY_NS_PER_CHANGE = 2_000_000_000, 1_000_000
+# These pass. To skip the change would lose an acknowledged write for good, so recovery fails and is tried again.
+_DISK_ERRORS = (errno.EIO, errno.ENOSPC, errno.EDQUOT, errno.EROFS)
+_OWNER_RIGHTS = 0o700
 
 
 @cache
@@ -33,60 +38,65 @@ class AppliedMark:
     """How far the journal has been applied. It is never synced: it counts only while the page cache has survived."""
 
     def __init__(self, path: Path) -> None:
-        size = 8 + len(_boot())
-        with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b", buffering=0) as file:
-            os.posix_fallocate(file.fileno(), 0, size)
-            # A write would have the file system log a new modification time after each commit.
-            self._bytes = mmap.mmap(file.fileno(), size)
+        self._fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
 
     def close(self) -> None:
-        self._bytes.close()
+        os.close(self._fd)
 
     def set(self, position: int) -> None:
-        self._bytes[:] = position.to_bytes(8) + _boot()
+        # Not mapped: on a full copy-on-write file system that would be a SIGBUS. An older mark only replays more.
+        with suppress(OSError):
+            os.pwrite(self._fd, position.to_bytes(8) + _boot(), 0)
 
     def get(self) -> int:
-        return int.from_bytes(self._bytes[:8]) if self._bytes[8:] == _boot() else 0
+        mark = os.pread(self._fd, 8 + len(_boot()), 0)
+        return int.from_bytes(mark[:8]) if mark[8:] == _boot() else 0
 
 
 def replay(real: RealTree, applied: int) -> None:
     """Apply what the records from position `applied` on accepted. The caller rescans afterwards."""
-    records = [record for at, record in real.journal.tail if at >= applied and isinstance(record.event, Request)]
-    changes = [change for record in records for change in record.changes]
-    recorded = {entry for change in changes for entry in (change.before, change.after)}
-
+    records = [record for at, record in real.journal.tail if at >= applied]
+    trail, leftovers = Trail(records), real.worker.leftovers()
+    if not trail.changes:
+        real.rescue(leftovers)
+        return
+    session = _Replay(real, records, trail)
+    if leftovers:
+        session.announce()
     unknown = []
-    for aside in real.worker.leftovers():
-        found = real.worker.sight(aside.name)
-        if found and found.entry in recorded and not is_folder(found.entry):
+    for aside in leftovers:
+        if (found := real.worker.sight(aside.name)) and session.can_drop(found.entry):
             real.worker.discard(aside)
         else:
             unknown.append(aside)
     real.rescue(unknown)
-
-    if changes:
-        session = _Replay(real, records[-1].time, recorded, changes)
-        session.redo(changes)
-        session.mend()
-        if restored := tuple(session.restored):
-            real.gap(Gap("crash", paths=restored[:1000], detail="recovery brought these paths up to the journal"))
+    session.move_folders()
+    session.mend()
+    if restored := tuple(session.restored):
+        real.gap(Gap("crash", paths=restored[:1000], detail="recovery brought these paths up to the journal"))
 
 
 class _Replay:
-    def __init__(self, real: RealTree, last_time: str, recorded: set[Entry | None], changes: Sequence[Change]) -> None:
-        self._real = real
-        self._last_time = last_time
-        self._last_ns = clock.nanoseconds(last_time)
-        self._crash_ns = self._last_ns + _APPLY_NS + _APPLY_NS_PER_CHANGE * len(changes)
-        self._recorded = recorded
-        self._mtimes = {change.after: change.mtime for change in changes if change.mtime}
-        self._given_times = {int(change.mtime) for change in changes if change.mtime}
-        self._patched = {change.path for change in changes if change.patched is not None}
-        # Judged before anything is changed, since recovery moves the same clocks.
-        places = _places(changes)
-        self._theirs = {path for path in places if self._is_later_work(path)}
-        self._places = places - self._theirs
+    """Each step leaves a tree that the first crash could have left too, so a second one needs nothing else."""
+
+    def __init__(self, real: RealTree, records: Sequence[Record], trail: Trail) -> None:
+        self._real, self._trail, self._tree = real, trail, real.journal.tree
+        self._last_time = next(record.time for record in reversed(records) if isinstance(record.event, Request))
+        self._recorded = {entry for change in trail.changes for entry in (change.before, change.after)}
+        self._places = trail.places()
+        self._later = LaterWork(records, trail, self._places, self._sight)
         self.restored: dict[str, None] = {}
+
+    def announce(self) -> None:
+        self._later.note_recovery(self._real)
+        self._real.journal.commit()
+
+    def can_drop(self, entry: Entry) -> bool:
+        return entry in self._recorded and not is_folder(entry) and self._can_make(entry)
+
+    def _can_make(self, entry: Entry) -> bool:
+        is_stored = not entry.sha256 or self._real.journal.has_content(entry.sha256)
+        return is_stored and entry.type not in ("device", "opaque")
 
     def _sight(self, path: str) -> Sighting | None:
         try:
@@ -94,85 +104,133 @@ class _Replay:
         except PermissionError:
             return Sighting(Entry("opaque"), 0, 0, 0)
 
-    def _is_later_work(self, path: str) -> bool:
-        """Whether a person has changed the path since the crash. For a missing one, its folder's time must tell."""
-        found, place = self._sight(path), path
-        # The broker gives each file a recorded time, unless the crash came in the middle of a patch.
-        is_stamped = found and found.entry.type == "file" and path not in self._patched
-        if found and is_stamped and found.modified_ns > self._last_ns and found.modified_ns not in self._given_times:
-            return True
-        while found is None and place:
-            found = self._sight(place := split(place)[0])
-        return found is not None and found.changed_ns > self._crash_ns
+    def _held(self, path: str) -> Entry | None:
+        return found.entry if (found := self._sight(path)) else None
 
-    def _holds(self, path: str, entry: Entry | None) -> bool:
-        found = self._sight(path)
-        return (found.entry if found else None) == entry
-
-    def redo(self, changes: Sequence[Change]) -> None:
-        """Go through the changes in order, doing each that finds what it expects.
-
-        This moves what only a rename can bring back. It may also redo a change that a later one had undone, which
-        `mend` puts right.
-        """
-        made: set[int] = set()
-        for change in changes:
-            # `mend` writes a patched file's last version in one step.
-            if change.patched is not None or self._theirs.intersection(change.paths):
+    def move_folders(self) -> None:
+        """Redo the renames that the disk lacks. A folder that cannot be moved stays as it is, with all in it."""
+        landed = self._trail.landed(cache(lambda path: found.inode if (found := self._sight(path)) else None))
+        stuck: list[str] = []
+        for number, move in list(enumerate(self._trail.moves))[landed:]:
+            # It may have been made since the snapshot, and be lost with all that it held.
+            if not is_folder(held := self._held(move.source)):
                 continue
-            if not self._holds(change.destination, change.before):
+            if number in self._trail.overruled or move.source in stuck or not self._move(move, held):
+                stuck.append(move.source)
+            else:
+                stuck = list(map(move.carry, stuck))
+        self._places = {path for path in self._places if all(below(folder, path) is None for folder in stuck)}
+
+    def _move(self, move: Move, held: Entry | None) -> bool:
+        if self._later.covers(move.source) or not self._make_folders(move.target):
+            return False
+        # What the records had taken out of its way may still be there.
+        for path in sorted((path for path in self._places if below(move.target, path) is not None), reverse=True):
+            if (found := self._held(path)) and not self._later.covers(path):
+                self._replace(path, found, None)
+        self._later.expect(move)
+        return self._apply(Change("rename", move.source, None, held, move.target))
+
+    def _make_folders(self, path: str) -> bool:
+        """Those above `path`. A person may have made one, and not have synced it."""
+        for folder in ancestors(path):
+            if is_folder(held := self._held(folder)):
                 continue
-            if change.op == "rename":
-                source = self._sight(change.path)
-                if not source or source.entry != change.after:
-                    continue
-                if change.inode and change.inode != str(source.inode) and source.inode not in made:
-                    continue
-            self._apply(change)
-            if change.op == "mkdir" and (folder := self._sight(change.path)):
-                made.add(folder.inode)
+            wanted = self._tree.entry(folder)
+            made = wanted if wanted and is_folder(wanted) else Entry("folder", _OWNER_RIGHTS)
+            if (held and self._later.covers(folder)) or not self._replace(folder, held, made):
+                return False
+        return True
 
     def mend(self) -> None:
         """Make each place hold what the journal ends with: removals from the inside out, then the rest."""
-        tree, places = self._real.journal.tree, self._places
-        gone = sorted((path for path in places if tree.entry(path) is None), reverse=True)
-        for path in (*gone, *sorted(places.difference(gone))):
-            found, wanted = self._sight(path), tree.entry(path)
-            held = found.entry if found else None
+        tree = self._tree
+        theirs = set(filter(self._later.covers, self._places))
+        ours = self._places - theirs
+        ours |= self._move_files(ours, theirs)
+        gone = sorted((path for path in ours if tree.entry(path) is None), reverse=True)
+        for path in (*gone, *sorted(ours.difference(gone))):
+            held, wanted = self._held(path), tree.entry(path)
             if held == wanted or (held and held.type == "opaque"):
                 continue
-            op = op_between(held, wanted)
-            unstored = op == "write" and wanted and not self._real.journal.has_content(wanted.sha256 or "")
-            if unstored or (wanted and wanted.type in ("device", "opaque")):
+            if not wanted or op_between(held, wanted) == "chmod" or (self._can_make(wanted) and self._make_folders(path)):
+                self._replace(path, held, wanted)
+        for path, (modified_ns, is_touched) in self._trail.times.items():
+            found = self._sight(path) if is_touched and path in ours else None
+            if found and found.entry == tree.entry(path) and found.modified_ns != modified_ns:
+                self._apply(Change("touch", path, found.entry, found.entry, mtime=str(modified_ns)))
+
+    def _move_files(self, ours: set[str], theirs: set[str]) -> set[str]:
+        """A rename stores nothing, so the only copy of a file may lie under its old name. Returns the new names."""
+        astray = {}
+        for path in sorted(ours):
+            held, wanted = self._held(path), self._tree.entry(path)
+            if held and not is_folder(held) and (not wanted or _substance(wanted) != _substance(held)):
+                astray[_substance(held)] = path, held
+        targets = set()
+        for path in sorted(ours | theirs) if astray else ():
+            wanted = self._tree.entry(path)
+            if not wanted or _substance(wanted) not in astray:
                 continue
-            if held and wanted and is_folder(held) != is_folder(wanted):
-                done = self._apply(Change("remove", path, held))
-                self._apply(Change(op_between(None, wanted), path, None, wanted))
-            else:
-                done = self._apply(Change(op, path, held, wanted, mtime=self._mtimes.get(wanted)))
-            if done and held and op != "chmod" and held not in self._recorded:
-                self._real.record_conflict(path, held)
+            held = self._held(path)
+            # If it is missing, then not because a person removed it.
+            if held and (path in theirs or _substance(held) == _substance(wanted)):
+                continue
+            source, entry = astray.pop(_substance(wanted))
+            targets.add(path)
+            if self._held(source) != entry:
+                continue
+            can_move = not held and is_folder(self._held(split(path)[0]))
+            if not (can_move and self._apply(Change("rename", source, None, entry, path))) and entry.sha256:
+                self._real.save(source)
+        return targets
+
+    def _replace(self, path: str, held: Entry | None, wanted: Entry | None) -> bool:
+        if held and wanted and is_folder(held) != is_folder(wanted):
+            return self._replace(path, held, None) and self._replace(path, None, wanted)
+        op = op_between(held, wanted)
+        modified_ns, _ = self._trail.times.get(path, (None, False))
+        mtime = str(modified_ns) if op == "write" and modified_ns is not None else None
+        done = self._apply(Change(op, path, held, wanted, mtime=mtime))
+        if done and held and op != "chmod" and not is_folder(held) and held not in self._recorded:
+            self._real.record_conflict(path, held)
+        return done
 
     def _apply(self, change: Change) -> bool:
+        """A folder may have been made read-only after the change, so it is opened up for it."""
+        folders = {split(path)[0] for path in change.paths if change.op not in ("chmod", "touch")} - {""}
+        closed = [
+            Change("chmod", folder, held, replace(held, mode=held.mode | _OWNER_RIGHTS))
+            for folder in folders
+            if (held := self._held(folder)) and is_folder(held) and held.mode & _OWNER_RIGHTS != _OWNER_RIGHTS
+        ]
+        for opening in closed:
+            self._attempt(opening)
+        try:
+            done = self._attempt(change)
+        finally:
+            for opening in closed:
+                self._attempt(replace(opening, before=opening.after, after=opening.before))
+        self.restored.update(dict.fromkeys(change.paths if done else ()))
+        return done
+
+    def _attempt(self, change: Change) -> bool:
         real = self._real
         try:
             ticket, _ = real.stage([change], {}, self._last_time, Pending())
-        except SyncFailed:
-            raise
-        except (OSError, Denied):
+        except (OSError, Denied) as error:
+            if isinstance(error, SyncFailed) or getattr(error, "errno", None) in _DISK_ERRORS:
+                raise
             return False
-        real.journal.commit()
+        self.announce()
         (applied,) = real.worker.apply([ticket])
         real.rescue(applied.asides)
-        self.restored.update(dict.fromkeys(() if applied.failure else change.paths))
+        for code in _DISK_ERRORS:
+            if applied.failure.endswith(os.strerror(code)):
+                raise OSError(code, os.strerror(code))
         return not applied.failure
 
 
-def _places(changes: Sequence[Change]) -> set[str]:
-    """Every path that the changes name, and every path to which a later rename of a folder carried it."""
-    places: set[str] = set()
-    for change in changes:
-        if change.op == "rename" and is_folder(change.after):
-            places |= {join(change.to, inner) for path in places if (inner := below(change.path, path))}
-        places.update(change.paths)
-    return places
+def _substance(entry: Entry) -> Entry:
+    """All but the mode, which may have changed along the way."""
+    return replace(entry, mode=0)

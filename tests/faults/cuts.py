@@ -26,7 +26,8 @@ def planted(seed):
         patch.object(workspace, "SNAPSHOT_EVERY", random.choice((6, 20, 4096))),
         patch.object(frames, "SEGMENT_BYTES", random.choice((20_000, 64 << 20))),
     ):
-        plant(disk.folder / "work")
+        # A person who writes to one name of a file would change the other too.
+        plant(disk.folder / "work", with_link=not seed % 2)
         disk.settle()
         disk.power_cut(disk.history, random)
         yield disk, Workload(disk, random, with_person=seed % 2)
@@ -85,9 +86,8 @@ def _come_back(disk, history, random, seed):
         first = len(disk.history)
         with disk.recording():
             rig = start(disk.folder)
-            if rig.workspace.open_intervals and not later and random.random() < 0.5:
-                rig.interval = next(iter(rig.workspace.open_intervals))
-                Workload(disk, random, with_person=False, rig=rig).probe()
+            if not later and random.random() < 0.4:
+                Workload(disk, random, with_person=False, rig=rig).resume(disk.history)
         abandon(rig)
         return first
 

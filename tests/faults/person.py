@@ -5,6 +5,8 @@ import stat
 from hashlib import sha256
 from typing import NamedTuple
 
+from broker.seam import ASIDE_PREFIX
+
 FILES, FOLDERS = "abcdef", "pqr"
 
 
@@ -56,7 +58,8 @@ class Person:
         kind = random.choice(("overwrite", "overwrite", "save", "remove", "mkdir"))
         if kind == "mkdir" and not path:
             path = some_path(found, random, FOLDERS)
-        path = path or random.choice([*files_in(found), some_path(found, random)])
+        own = [path for path in files_in(found) if not path.startswith(ASIDE_PREFIX)]
+        path = path or random.choice([*own, some_path(found, random)])
         place, is_file = self._top / path, path in files_in(found)
         if (path in found and not is_file) or not place.parent.is_dir():
             return None

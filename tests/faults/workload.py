@@ -45,10 +45,12 @@ class Reported(NamedTuple):
     trust: object
 
 
-def plant(top):
+def plant(top, *, with_link):
     for path, content in PLANTED.items():
         (top / path).parent.mkdir(parents=True, exist_ok=True)
         (top / path).write_bytes(content)
+    if with_link:
+        (top / "f").hardlink_to(top / "c")
 
 
 def start(folder):
@@ -170,6 +172,15 @@ class Workload:
         """A write that nothing but a broken broker refuses."""
         self._send([self._new_request([("probe", self._random.randbytes(9))])])
         assert isinstance(self._disk.history[-1], Acknowledged), "the write was denied"
+
+    def resume(self, history):
+        """As a client does after a crash: the request that got no answer again, then new ones."""
+        self._sent = [event for event in history if isinstance(event, Sent)]
+        for request in self._sent[-3:]:
+            if request.interval in self.rig.workspace.open_intervals:
+                self.rig.interval = request.interval
+                self._send([request])
+        self.probe()
 
     def retry(self):
         if earlier := [request for request in self._sent if request.interval == self._interval()]:
