@@ -22,7 +22,8 @@ from journal.entries import Change, Entry, is_folder, op_between
 from journal.errors import Denied
 from journal.paths import ancestors, below, split
 from journal.records import Gap, Record, Request
-from journal.storage.durable import SyncFailed
+from journal.storage.archive import CONTENTS
+from journal.storage.durable import SyncFailed, sync_names
 
 # These pass. To skip the change would lose an acknowledged write for good, so recovery fails and is tried again.
 _DISK_ERRORS = (errno.EIO, errno.ENOSPC, errno.EDQUOT, errno.EROFS)
@@ -55,6 +56,8 @@ class AppliedMark:
 
 def replay(real: RealTree, applied: int) -> None:
     """Apply what the records from position `applied` on accepted. The caller rescans afterwards."""
+    # A kill may have come between storing a large content and syncing its name, and a retry will rely on it.
+    sync_names(real.journal.folder / CONTENTS)
     records = [record for at, record in real.journal.tail if at >= applied]
     trail, leftovers = Trail(records), real.worker.leftovers()
     if not trail.changes:
@@ -153,7 +156,11 @@ class _Replay:
             held, wanted = self._held(path), tree.entry(path)
             if held == wanted or (held and held.type == "opaque"):
                 continue
-            if not wanted or op_between(held, wanted) == "chmod" or (self._can_make(wanted) and self._make_folders(path)):
+            if (
+                not wanted
+                or op_between(held, wanted) == "chmod"
+                or (self._can_make(wanted) and self._make_folders(path))
+            ):
                 self._replace(path, held, wanted)
         for path, (modified_ns, is_touched) in self._trail.times.items():
             found = self._sight(path) if is_touched and path in ours else None

@@ -32,13 +32,17 @@ from broker.worker.watch import Watch
 from journal.entries import Change, Entry, is_folder
 from journal.paths import split, unspell
 from journal.storage.deltas import Delta
-from journal.storage.durable import write_all
+from journal.storage.durable import SyncFailed, sync_data, write_all
 
 _COPY_BYTES = 1 << 30
 _NODE_TYPES = {"fifo": stat.S_IFIFO, "socket": stat.S_IFSOCK}
 
 # A new file's descriptor and inode, or the difference to make in place.
 _Staged = tuple[int, int] | Delta
+
+
+class _Torn(OSError):
+    """A file is neither its old version nor its new one. This ends the commit, and recovery writes it whole."""
 
 
 class Transaction:
@@ -127,6 +131,8 @@ class Transaction:
         for change, file in self._steps:
             try:
                 self._step(change, file)
+            except (SyncFailed, _Torn):
+                raise
             except OSError as error:
                 applied.failure = f"the {change.op} of '{change.path}' failed: {error.strerror}"
                 break
@@ -331,6 +337,9 @@ class Transaction:
         if delta:
             delta.apply(file, status.st_size)
             os.utime(file, ns=(self._time_of(change),) * 2)
+        else:
+            # These bytes are not stored, so recovery could not bring them back.
+            sync_data(file)
         self._put(change, file, inode)
 
     def _patch(self, change: Change, delta: Delta) -> None:
@@ -353,12 +362,12 @@ class Transaction:
         if status.st_nlink > 1 or not is_own:
             self._put_copy(change, parent_fd, raw, delta)
             return
-        fd = os.open(raw, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent_fd)
+        fd = os.open(raw, os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent_fd)
         try:
             if stamp_of(os.fstat(fd)) != stamp_of(status):
                 raise OSError(errno.ESTALE, "somebody changed it at the same moment")
             self._written.add((folder.watch, raw))
-            delta.apply(fd, status.st_size)
+            _patch_wholly(fd, delta, status.st_size)
             if change.after.mode != stat.S_IMODE(status.st_mode):
                 os.fchmod(fd, change.after.mode)
             os.utime(fd, ns=(self._time_of(change),) * 2)
@@ -366,6 +375,20 @@ class Transaction:
             os.close(fd)
         expected = (status.st_ino, self._time_of(change))
         folder.children[name] = self._seen(parent_fd, change.path, change.after, expected)
+
+
+def _patch_wholly(fd: int, delta: Delta, size: int) -> None:
+    back = delta.undoing(fd, size)
+    try:
+        delta.apply(fd, size)
+    except OSError as error:
+        if back is None:
+            raise _Torn(*error.args) from error
+        try:
+            back.apply(fd, os.fstat(fd).st_size)
+        except OSError:
+            raise _Torn(*error.args) from error
+        raise
 
 
 def _require_owned(folder: int, name: bytes) -> None:

@@ -34,6 +34,15 @@ class Delta(msgspec.Struct, frozen=True, array_like=True):
         if end < self.size or self.keep > size_before:
             os.ftruncate(fd, self.size)
 
+    def undoing(self, fd: int, size_before: int) -> "Delta | None":
+        """What takes a file back from any point of `apply`. None if it would hold too much."""
+        keep = min(self.keep, size_before)
+        if size_before - keep > MAX_DELTA_BYTES:
+            return None
+        spans = [(offset, min(offset + len(data), keep)) for offset, data in self.extents] + [(keep, size_before)]
+        old = [(start, os.pread(fd, end - start, start)) for start, end in spans if start < end]
+        return Delta(self.sha256, keep, size_before, old, self.base)
+
     def moved_onto(self, size: int) -> "Delta":
         """The same writes, made to a file that somebody else has changed and that now has `size` bytes."""
         shift = size - self.keep if self.appends else 0

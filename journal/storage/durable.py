@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+from contextlib import suppress
 from pathlib import Path
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -48,7 +49,12 @@ def sync_file_system(fd: int) -> None:
 
 
 def make_folder(folder: Path) -> None:
-    if not folder.is_dir():
+    """Also one that is there already may have been made just before a kill."""
+    if folder.is_dir():
+        # A parent that we cannot read is not one that we have changed.
+        with suppress(PermissionError):
+            sync_names(folder.parent)
+    else:
         make_folder(folder.parent)
         folder.mkdir(mode=0o700, exist_ok=True)
         sync_names(folder.parent)

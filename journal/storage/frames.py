@@ -153,6 +153,7 @@ class FrameWriter(FrameReader):
 
     def close(self) -> None:
         super().close()
+        self.abandon()
         if self._out >= 0:
             os.close(self._out)
         self._out = -1
@@ -178,8 +179,10 @@ class FrameWriter(FrameReader):
         if beyond:
             durable.replace_file(self._aside(), beyond)
         self._trim()
-        # After a kill, frames that were never synced can still be read. Nothing may build on them as they are.
+        # After a kill, frames and names that were never synced are still there. Nothing may build on them yet.
         durable.sync_data(self._out)
+        durable.sync_names(self.folder)
+        durable.sync_names(self.folder.parent)
         return tail + len(beyond)
 
     def _aside(self) -> Path:

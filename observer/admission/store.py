@@ -87,10 +87,11 @@ class Store:
             os.link(draft, path)
         except FileExistsError:
             raise WrongCall(f"{path} exists already. A fresh store would admit every interval again") from None
-        except OSError as error:
-            raise WrongCall(f"cannot make the store {path}: {error.strerror}") from None
+        except (OSError, sqlite3.Error) as error:
+            raise WrongCall(f"cannot make the store {path}: {getattr(error, 'strerror', error)}") from None
         finally:
-            draft.unlink(missing_ok=True)
+            for suffix in ("", "-journal"):
+                draft.with_name(draft.name + suffix).unlink(missing_ok=True)
         durable.sync_names(path.parent)
 
     @contextmanager

@@ -11,7 +11,7 @@ from journal.storage import frames
 from tests.faults.machine import machine
 from tests.faults.model import crash_points
 from tests.faults.oracle import Oracle, require
-from tests.faults.person import Person, files_in, listing
+from tests.faults.person import Person, listing
 from tests.faults.workload import Workload, abandon, plant, start
 
 ACTIONS = 10
@@ -101,12 +101,8 @@ def check_after_restart(disk, found, later=()):
     """`later` holds what a person did after the cut."""
     rig = start(disk.folder)
     try:
-        tree = listing(rig.tree)
-        for path, (content, _) in {path: rest for path, *rest in later}.items():
-            if isinstance(content, bytes):
-                require(content in files_in(tree).values(), "edit undone", path)
-            else:
-                require((path in tree) == (content is None), "edit undone", path)
+        for edit in {edit.path: edit for edit in later}.values():
+            require(edit.stands_in(rig.tree), "edit undone", edit.path)
         unclear = [split(path)[0] if changed_folder else path for path, _, changed_folder in later]
         Oracle(rig, disk.history, found, unclear).check()
     finally:

@@ -7,7 +7,9 @@ import errno
 import os
 import shutil
 import stat
+import sys
 import time
+import traceback
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from os import fstat, lstat
@@ -30,10 +32,21 @@ _DOWNTIME_NS = 600 * _NS
 class Step(NamedTuple):
     call: str
     path: str
+    # The product's functions and lines that led to it, innermost first.
+    site: tuple
 
     @property
     def is_sync(self):
         return "sync" in self.call
+
+    def is_within(self, *functions):
+        return {function for function, _ in self.site}.issuperset(functions)
+
+
+def _site():
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    ours = (f for f in frames if f.f_globals["__name__"].startswith(("broker.", "journal.", "observer.")))
+    return tuple((frame.f_code.co_qualname, frame.f_lineno) for frame in ours)
 
 
 @dataclass
@@ -98,7 +111,7 @@ class Disk:
         """One storage step. `place` is a descriptor or a path."""
         if not self._recording:
             return action()
-        step = Step(call, os.readlink(f"/proc/self/fd/{place}") if isinstance(place, int) else str(place))
+        step = Step(call, os.readlink(f"/proc/self/fd/{place}") if isinstance(place, int) else str(place), _site())
         fault = self.fault if self._strikes(step) else None
         self.steps.append(step)
         result = None

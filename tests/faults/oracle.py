@@ -73,7 +73,9 @@ class Oracle:
         unclear = _under_any_name(self._unclear, changes)
 
         def excused(path):
-            return path in theirs or any(below(place, path) is not None for place in unclear)
+            """A folder must stay for what a person has in it."""
+            is_unclear = any(below(place, path) is not None for place in unclear)
+            return is_unclear or path in theirs or any(below(path, place) for place in (*theirs, *unclear))
 
         for record in records:
             while edits and edits[0].time_ns <= clock.nanoseconds(record.time):

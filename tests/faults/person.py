@@ -17,6 +17,20 @@ class Edited(NamedTuple):
     path: str
 
 
+class Edit(NamedTuple):
+    path: str
+    # A file's bytes, a folder's inode, or None after a removal.
+    left: bytes | int | None
+    changed_folder: bool
+
+    def stands_in(self, top):
+        """A rename that recovery makes may have carried it elsewhere."""
+        found = listing(top)
+        if isinstance(self.left, int):
+            return self.left in (os.lstat(top / path).st_ino for path in found)
+        return self.left in found.values() if self.left else self.path not in found
+
+
 def listing(top, folder=""):
     """Path -> bytes for a file, None for a folder, and text for anything else."""
     found = {}
@@ -53,7 +67,7 @@ class Person:
         self._top = disk.folder / "work"
 
     def edit(self, path=None):
-        """Syncs nothing. Returns the path, what it now holds, and whether its folder's names changed."""
+        """Syncs nothing. Returns the edit, if one was possible."""
         random, found = self._random, listing(self._top)
         kind = random.choice(("overwrite", "overwrite", "save", "remove", "mkdir"))
         if kind == "mkdir" and not path:
@@ -68,10 +82,10 @@ class Person:
         with self._disk.recording(False):
             if path[-1] in FOLDERS and not is_file:
                 place.mkdir()
-                content = None
+                content = os.stat(place).st_ino
             elif kind == "remove" and is_file:
                 place.unlink()
-                content = "absent"
+                content = None
             elif kind == "save":
                 self._disk.note(Edited(self._disk.now_ns(), f"{path}~"))
                 (self._top / f"{path}~").write_bytes(content)
@@ -80,4 +94,4 @@ class Person:
             else:
                 place.write_bytes(content)
         self._disk.look()
-        return path, content, not is_file or kind in ("save", "remove")
+        return Edit(path, content, not is_file or kind in ("save", "remove"))
