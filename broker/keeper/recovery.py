@@ -174,14 +174,14 @@ class _Replay:
             held, wanted = self._held(path), self._tree.entry(path)
             if held and not is_folder(held) and (not wanted or _substance(wanted) != _substance(held)):
                 astray[_substance(held)] = path, held
-        targets = set()
+        targets, renamed = set(), self._trail.places(lambda change: change.op == "rename")
         for path in sorted(ours | theirs) if astray else ():
             wanted = self._tree.entry(path)
             if not wanted or _substance(wanted) not in astray:
                 continue
             held = self._held(path)
-            # If it is missing, then not because a person removed it.
-            if held and (path in theirs or _substance(held) == _substance(wanted)):
+            # A rename's target is missing because the rename was lost, and not because a person removed it.
+            if (path in theirs and (held or path not in renamed)) or (held and _substance(held) == _substance(wanted)):
                 continue
             source, entry = astray.pop(_substance(wanted))
             targets.add(path)

@@ -102,7 +102,7 @@ def check_after_restart(disk, found, later=()):
     rig = start(disk.folder)
     try:
         for edit in {edit.path: edit for edit in later}.values():
-            require(edit.stands_in(rig.tree), "edit undone", edit.path)
+            require(edit.stands_in(rig.tree, found), "edit undone", edit.path)
         unclear = [split(path)[0] if changed_folder else path for path, _, changed_folder in later]
         Oracle(rig, disk.history, found, unclear).check()
     finally:

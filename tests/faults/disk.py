@@ -13,6 +13,7 @@ import traceback
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from os import fstat, lstat
+from pathlib import Path
 from time import time_ns
 from typing import NamedTuple
 
@@ -139,9 +140,13 @@ class Disk:
     def _sync(self, step, place, *, fails):
         self.look()
         inode = self.disguise(fstat(place) if isinstance(place, int) else lstat(place)).st_ino
-        if inode not in self._seen.attributes or self.omits(step):
+        if self.omits(step):
             return
-        if not fails:
+        if inode not in self._seen.attributes:
+            # A file without a name, which may get one later.
+            if step.call == "fdatasync" and not fails:
+                self.history += Data(inode, Path(f"/proc/self/fd/{place}").read_bytes()), Sync(inode)
+        elif not fails:
             self.history.append(Sync(self._seen.attributes[inode].volume if step.call == "syncfs" else inode))
             self._synced[inode] = self._seen.data.get(inode, b"")
         elif inode in self._seen.data:

@@ -1,6 +1,7 @@
 """The crash model: what a history of changes and syncs may leave on a disk. docs/faults.md states it in words."""
 
 from collections import defaultdict
+from random import Random
 from typing import NamedTuple
 
 SECTOR = 512
@@ -83,11 +84,13 @@ def after_power_cut(history, random):
             for inode, versions in attributes.items():
                 if versions[0].volume == event.what:
                     del versions[:-1], data[inode][:-1]
-    return Image(
-        {inode: random.choice(versions) for inode, versions in attributes.items()},
-        {inode: _surviving_data(data[inode], random) for inode in attributes},
-        _surviving_names(names, unsynced, random),
-    )
+    # A generator for each file: how many versions one has can depend on the clock, and must not affect the others.
+    own = Random(random.random())
+    image = Image({}, {}, _surviving_names(names, unsynced, own))
+    for inode, versions in attributes.items():
+        of_file = Random(own.random())
+        image.data[inode], image.attributes[inode] = _surviving_data(data[inode], of_file), of_file.choice(versions)
+    return image
 
 
 def _covers(sync, names):

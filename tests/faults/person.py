@@ -23,12 +23,12 @@ class Edit(NamedTuple):
     left: bytes | int | None
     changed_folder: bool
 
-    def stands_in(self, top):
-        """A rename that recovery makes may have carried it elsewhere."""
+    def stands_in(self, top, before):
+        """A rename that recovery makes may have carried it elsewhere, or another file to where it was."""
         found = listing(top)
         if isinstance(self.left, int):
             return self.left in (os.lstat(top / path).st_ino for path in found)
-        return self.left in found.values() if self.left else self.path not in found
+        return self.left in found.values() if self.left else self.path not in found or found[self.path] in before.values()
 
 
 def listing(top, folder=""):
