@@ -69,7 +69,8 @@ class _Kernel:
         """The reply's payload, or None after an error."""
         self._device.send(wire.IN_HEADER.pack(wire.IN_HEADER.size + len(body), opcode, 1, node, os.getpid()) + body)
         while True:
-            assert (reply := self._device.recv(1 << 20)), f"the view ended at {opcode.name}"
+            reply = self._device.recv(1 << 20)
+            assert reply, f"the view ended at {opcode.name}"
             length, error, unique = wire.OUT_HEADER.unpack_from(reply)
             assert length == len(reply)
             if unique:

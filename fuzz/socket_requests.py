@@ -21,8 +21,9 @@ _decode = msgspec.json.Decoder(Message).decode
 def seeds():
     policy = Policy(scope=("d",), deny=("*.key", "d/[a-c]?"), hide=("**/x",), max_bytes=100, lifetime=1000)
     operations = (
-        Write("d/f", 0o644, "absent", "-1000000000000000000"), Rename("a", "d/e/b"), Remove("d", True), Mkdir("m", 0o700),
-        Link("l", "../t"), Chmod("a", 0o600), Touch("a", "9000000000000000000"), Special("s\0ff", "fifo", 0o600),
+        Write("d/f", 0o644, "absent", "-1000000000000000000"), Rename("a", "d/e/b"), Remove("d", True),
+        Mkdir("m", 0o700), Link("l", "../t"), Chmod("a", 0o600),
+        Touch("a", "9000000000000000000"), Special("s\0ff", "fifo", 0o600),
     )  # fmt: skip
     messages = [Open("/w", "name", policy), Submit(operations[:3], "id"), *(Submit((each,)) for each in operations)]
     return [frame(msgspec.json.encode(message)) for message in messages]

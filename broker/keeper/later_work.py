@@ -28,7 +28,7 @@ class LaterWork:
         self._last_ns = max(clock.nanoseconds(record.time) for record in records if isinstance(record.event, Request))
         self._crash_ns = self._last_ns + _APPLY_NS + _APPLY_NS_PER_CHANGE * len(trail.changes)
         self._given_times = {int(change.mtime) for change in trail.changes if change.mtime}
-        self._patched = trail.places(lambda change: change.patched is not None)
+        self._patched = trail.patched
         notes = [(r.time, r.event) for r in records if isinstance(r.event, Gap) and r.event.detail == _RECOVERING]
         self._recoveries = [clock.nanoseconds(time) for time, _ in notes]
         self._noted_folders = {"" if path == "." else path for _, note in notes for path in note.paths}

@@ -63,6 +63,8 @@ def replay(real: RealTree, applied: int) -> None:
     if not trail.changes:
         real.rescue(leftovers)
         return
+    for path in trail.patched:
+        real.worker.distrust(path)
     session = _Replay(real, records, trail)
     if leftovers:
         session.announce()
@@ -87,6 +89,7 @@ class _Replay:
         self._last_time = next(record.time for record in reversed(records) if isinstance(record.event, Request))
         self._recorded = {entry for change in trail.changes for entry in (change.before, change.after)}
         self._places = trail.places()
+        self._sightings: dict[str, Sighting | None] = {}
         self._later = LaterWork(records, trail, self._places, self._sight)
         self.restored: dict[str, None] = {}
 
@@ -102,17 +105,20 @@ class _Replay:
         return is_stored and entry.type not in ("device", "opaque")
 
     def _sight(self, path: str) -> Sighting | None:
-        try:
-            return self._real.worker.sight(path)
-        except PermissionError:
-            return Sighting(Entry("opaque"), 0, 0, 0)
+        """Remembered until recovery changes it, since each sight reads the whole file."""
+        if path not in self._sightings:
+            try:
+                self._sightings[path] = self._real.worker.sight(path)
+            except PermissionError:
+                self._sightings[path] = Sighting(Entry("opaque"), 0, 0, 0)
+        return self._sightings[path]
 
     def _held(self, path: str) -> Entry | None:
         return found.entry if (found := self._sight(path)) else None
 
     def move_folders(self) -> None:
         """Redo the renames that the disk lacks. A folder that cannot be moved stays as it is, with all in it."""
-        landed = self._trail.landed(cache(lambda path: found.inode if (found := self._sight(path)) else None))
+        landed = self._trail.landed(lambda path: found.inode if (found := self._sight(path)) else None)
         stuck: list[str] = []
         for number, move in list(enumerate(self._trail.moves))[landed:]:
             # It may have been made since the snapshot, and be lost with all that it held.
@@ -231,6 +237,9 @@ class _Replay:
             return False
         self.announce()
         (applied,) = real.worker.apply([ticket])
+        moves_a_folder = change.op == "rename" and is_folder(change.after)
+        for path in list(self._sightings) if moves_a_folder else change.paths:
+            self._sightings.pop(path, None)
         real.rescue(applied.asides)
         for code in _DISK_ERRORS:
             if applied.failure.endswith(os.strerror(code)):

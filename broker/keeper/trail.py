@@ -1,6 +1,7 @@
 """What the records since the last snapshot did to the tree, in the terms that recovery needs. It does no I/O."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 from journal import clock
@@ -80,6 +81,11 @@ class Trail:
                 named.update(change.paths if chosen(change) else ())
             places |= named
         return places
+
+    @cached_property
+    def patched(self) -> set[str]:
+        """Where a file was changed in place. Its bytes and its times reach the disk apart."""
+        return self.places(lambda change: change.patched is not None)
 
     def landed(self, inode_at: Callable[[str], int | None]) -> int:
         """How many of the moves the disk has. They reach it in order, so it is where most folders are in place."""

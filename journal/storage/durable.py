@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-from contextlib import suppress
 from pathlib import Path
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -51,8 +50,8 @@ def sync_file_system(fd: int) -> None:
 def make_folder(folder: Path) -> None:
     """Also one that is there already may have been made just before a kill."""
     if folder.is_dir():
-        # A parent that we cannot read is not one that we have changed.
-        with suppress(PermissionError):
+        # Only where we could have made it: its parent may else be unreadable, or take no sync.
+        if os.access(folder.parent, os.R_OK | os.W_OK) and not folder.is_mount():
             sync_names(folder.parent)
     else:
         make_folder(folder.parent)

@@ -128,10 +128,12 @@ class Oracle:
 
     def _check_intervals(self):
         rig = self._rig
-        for rig.interval in list(rig.workspace.open_intervals):
+        for interval in list(rig.workspace.open_intervals):
+            rig.interval = interval
             rig.seal()
         reports = self._facts(Reported)
-        for rig.interval, report in {report.summary.id: report for report in reports}.items():
+        for interval, report in {report.summary.id: report for report in reports}.items():
+            rig.interval = interval
             require(rig.home.log.commitments(rig.interval, 1), "interval lost", rig.interval)
             verified = verify(rig.bundle(contents=True), reports[-1].trust)
             require(verified.meets_pinned_head, "log forked", rig.interval)

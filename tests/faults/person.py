@@ -28,7 +28,9 @@ class Edit(NamedTuple):
         found = listing(top)
         if isinstance(self.left, int):
             return self.left in (os.lstat(top / path).st_ino for path in found)
-        return self.left in found.values() if self.left else self.path not in found or found[self.path] in before.values()
+        return (
+            self.left in found.values() if self.left else self.path not in found or found[self.path] in before.values()
+        )
 
 
 def listing(top, folder=""):
