@@ -20,7 +20,7 @@ from broker.keeper.trail import Move, Trail
 from broker.seam import Sighting
 from journal.entries import Change, Entry, is_folder, op_between
 from journal.errors import Denied
-from journal.paths import ancestors, below, split
+from journal.paths import ancestors, split
 from journal.records import Gap, Record, Request
 from journal.storage.archive import CONTENTS
 from journal.storage.durable import SyncFailed, sync_names
@@ -91,6 +91,7 @@ class _Replay:
         self._places = trail.places()
         self._sightings: dict[str, Sighting | None] = {}
         self._later = LaterWork(records, trail, self._places, self._sight)
+        self._cleared: list[tuple[str, Entry]] = []
         self.restored: dict[str, None] = {}
 
     def announce(self) -> None:
@@ -117,26 +118,29 @@ class _Replay:
         return found.entry if (found := self._sight(path)) else None
 
     def move_folders(self) -> None:
-        """Redo the renames that the disk lacks. A folder that cannot be moved stays as it is, with all in it."""
+        """Redo the renames that the disk lacks. One that a person is in the way of holds up all that build on it."""
         landed = self._trail.landed(lambda path: found.inode if (found := self._sight(path)) else None)
-        stuck: list[str] = []
+        stuck: set[str] = set()
         for number, move in list(enumerate(self._trail.moves))[landed:]:
-            # It may have been made since the snapshot, and be lost with all that it held.
-            if not is_folder(held := self._held(move.source)):
-                continue
-            if number in self._trail.overruled or move.source in stuck or not self._move(move, held):
-                stuck.append(move.source)
-            else:
-                stuck = list(map(move.carry, stuck))
-        self._places = {path for path in self._places if all(below(folder, path) is None for folder in stuck)}
+            ends = {move.source, move.target}
+            is_held_up = any(_is_within(end, stuck) for end in ends) or any(_is_within(path, ends) for path in stuck)
+            # A missing one was made since the snapshot, and is lost with all that it held.
+            is_there = is_folder(held := self._held(move.source))
+            if is_held_up or (is_there and (number in self._trail.overruled or not self._move(move, held))):
+                stuck |= ends
+        # There the paths may mean other files than the records do, so only what is missing is brought back.
+        self._places = {path for path in self._places if not (_is_within(path, stuck) and self._held(path))}
 
     def _move(self, move: Move, held: Entry | None) -> bool:
-        if self._later.covers(move.source) or not self._make_folders(move.target):
-            return False
         # What the records had taken out of its way may still be there.
-        for path in sorted((path for path in self._places if below(move.target, path) is not None), reverse=True):
-            if (found := self._held(path)) and not self._later.covers(path):
-                self._replace(path, found, None)
+        in_the_way = {
+            path: found for path in self._places if _is_within(path, {move.target}) if (found := self._held(path))
+        }
+        if any(map(self._later.covers, (move.source, *in_the_way))) or not self._make_folders(move.target):
+            return False
+        for path in sorted(in_the_way, reverse=True):
+            self._replace(path, in_the_way[path], None)
+        self._cleared += in_the_way.items()
         self._later.expect(move)
         return self._apply(Change("rename", move.source, None, held, move.target))
 
@@ -175,7 +179,7 @@ class _Replay:
 
     def _move_files(self, ours: set[str], theirs: set[str]) -> set[str]:
         """A rename stores nothing, so the only copy of a file may lie under its old name. Returns the new names."""
-        astray = {}
+        astray = {_substance(held): (path, held) for path, held in self._cleared if not is_folder(held)}
         for path in sorted(ours):
             held, wanted = self._held(path), self._tree.entry(path)
             if held and not is_folder(held) and (not wanted or _substance(wanted) != _substance(held)):
@@ -191,7 +195,7 @@ class _Replay:
                 continue
             source, entry = astray.pop(_substance(wanted))
             targets.add(path)
-            if self._held(source) != entry:
+            if self._held(source) != entry or self._tree.entry(source) == entry:
                 continue
             can_move = not held and is_folder(self._held(split(path)[0]))
             if not (can_move and self._apply(Change("rename", source, None, entry, path))) and entry.sha256:
@@ -250,3 +254,7 @@ class _Replay:
 def _substance(entry: Entry) -> Entry:
     """All but the mode, which may have changed along the way."""
     return replace(entry, mode=0)
+
+
+def _is_within(path: str, folders: set[str]) -> bool:
+    return path in folders or not folders.isdisjoint(ancestors(path))
