@@ -3,6 +3,7 @@
 Lookups and connections are stubs, so nothing leaves this process.
 """
 
+import re
 import socket
 from contextlib import ExitStack
 from unittest.mock import patch
@@ -68,14 +69,14 @@ def check(data):
         stack.enter_context(patch.object(trio, "open_tcp_stream", connect))
         trio.run(attend)
         if servers and not data.startswith(b"CONNECT "):
-            _check_forwarded(servers[0].recv(1 << 20), noted[-1])
+            _check_forwarded(servers[0].recv(1 << 20), noted[-1], asked=data.split(b" ")[1])
 
 
-def _check_forwarded(sent, connection):
+def _check_forwarded(sent, connection, asked):
     parser = h11.Connection(h11.SERVER)
     parser.receive_data(sent)
     request = parser.next_event()
     headers = dict(request.headers)
     assert parse_host(headers[b"host"].decode())[0] == connection.host
     assert b"proxy-authorization" not in headers
-    assert not request.target.lower().startswith(b"/http://" + headers[b"host"].lower())
+    assert request.target == re.sub(rb"(?i)\Ahttp://[^/?#]*/?", b"/", asked)

@@ -81,7 +81,7 @@ class Proxy:
             if request.method == b"CONNECT":
                 await client.send_all(b"HTTP/1.1 200 Connected\r\n\r\n")
             else:
-                rest = _for_the_server(request, url.netloc, target.removeprefix(f"http://{url.netloc}")) + rest
+                rest = _for_the_server(request, url.netloc, target[len(f"http://{url.netloc}") :]) + rest
             await server.send_all(rest)
         except BaseException:
             server.socket.close()

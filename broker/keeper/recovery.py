@@ -126,17 +126,22 @@ class _Replay:
             is_held_up = any(_is_within(end, stuck) for end in ends) or any(_is_within(path, ends) for path in stuck)
             # A missing one was made since the snapshot, and is lost with all that it held.
             is_there = is_folder(held := self._held(move.source))
-            if is_held_up or (is_there and (number in self._trail.overruled or not self._move(move, held))):
+            if is_held_up or (is_there and (self._is_overruled(number) or not self._move(move, held))):
                 stuck |= ends
         # There the paths may mean other files than the records do, so only what is missing is brought back.
         self._places = {path for path in self._places if not (_is_within(path, stuck) and self._held(path))}
+
+    def _is_overruled(self, number: int) -> bool:
+        """It looks ahead, so that a swap is not left halfway."""
+        sources = filter(self._held, self._trail.sources_from(number))
+        return number in self._trail.overruled or any(map(self._later.covers, sources))
 
     def _move(self, move: Move, held: Entry | None) -> bool:
         # What the records had taken out of its way may still be there.
         in_the_way = {
             path: found for path in self._places if _is_within(path, {move.target}) if (found := self._held(path))
         }
-        if any(map(self._later.covers, (move.source, *in_the_way))) or not self._make_folders(move.target):
+        if any(map(self._later.covers, in_the_way)) or not self._make_folders(move.target):
             return False
         for path in sorted(in_the_way, reverse=True):
             self._replace(path, in_the_way[path], None)

@@ -34,12 +34,16 @@ class Trail:
         self.times: dict[str, tuple[int, bool]] = {}
         # Moves whose folder a person took away afterwards, perhaps back to where it came from.
         self.overruled: set[int] = set()
+        # The numbers of the moves that one request made.
+        self._together: list[range] = []
         self._made_at: dict[str, str] = {}
         self._arrivals: dict[str, list[int]] = {}
         for record in records:
             if isinstance(record.event, Request):
+                first = len(self.moves)
                 for change in record.changes:
                     self._follow(change, record.time)
+                self._together += [range(first, len(self.moves))] * (len(self.moves) - first)
             elif isinstance(record.event, Gap) and record.event.reason not in ("crash", "conflict"):
                 for path in (*record.event.paths, *(change.path for change in record.changes)):
                     self.times.pop(path, None)
@@ -86,6 +90,13 @@ class Trail:
     def patched(self) -> set[str]:
         """Where a file was changed in place. Its bytes and its times reach the disk apart."""
         return self.places(lambda change: change.patched is not None)
+
+    def sources_from(self, number: int) -> set[str]:
+        """Where the folders lie, just before this move, that it and the rest of its request's moves take."""
+        sources: set[str] = set()
+        for move in reversed(self.moves[number : self._together[number].stop]):
+            sources = {move.source, *map(move.reverse().carry, sources)}
+        return sources
 
     def landed(self, inode_at: Callable[[str], int | None]) -> int:
         """How many of the moves the disk has. They reach it in order, so it is where most folders are in place."""

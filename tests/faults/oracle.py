@@ -5,6 +5,7 @@ from contextlib import closing
 
 from broker.keeper.fsck import check_log, check_workspace
 from broker.protocol.replies import Result
+from broker.seam import ASIDE_PREFIX
 from journal import clock
 from journal.errors import Refused
 from journal.paths import below, join
@@ -103,7 +104,9 @@ class Oracle:
             if isinstance(record.event, Gap) and clock.nanoseconds(record.time) > last_ns + 10**11:
                 for change in record.changes:
                     sha256 = change.op == "remove" and change.before.size and change.before.sha256
-                    kept = sha256 not in self._found or sha256 in self._held.values()
+                    kept = (
+                        self._found.get(sha256, ASIDE_PREFIX).startswith(ASIDE_PREFIX) or sha256 in self._held.values()
+                    )
                     require(kept, "moved file dropped", change)
 
     def _is_stored(self, sha256):

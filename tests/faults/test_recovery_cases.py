@@ -102,6 +102,15 @@ def test_a_folder_that_a_person_moved_back_stays_there(case):
     assert case.restart() == {"a": b"old a", "d": None, "d/kept": b"old d/kept"}
 
 
+def test_a_swap_that_a_person_is_in_the_way_of_is_not_left_halfway(case):
+    case.rig.submit(("e/f", b"e's"))
+    case.settle()
+    case.rig.submit(Rename("d", "swap"), Rename("e", "d"), Rename("swap", "e"))
+    case.cut(Names)
+    (case.top / "e" / "new").touch()
+    assert listing(case.top).items() <= case.restart().items()
+
+
 def test_files_come_back_into_a_folder_that_was_then_made_read_only(case):
     case.rig.submit(("d/f", b"acknowledged"), Chmod("d", 0o555))
     case.cut(Names)
