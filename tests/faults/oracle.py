@@ -80,7 +80,9 @@ class Oracle:
 
         for record in records:
             while edits and edits[0].time_ns <= clock.nanoseconds(record.time):
-                theirs.add(edits.pop(0).path)
+                # If a rename before the edit is lost, the edited file has its older name.
+                earlier = [change for each in records[: record.seq] for change in each.changes]
+                theirs |= _under_any_name([edits.pop(0).path], earlier)
             for change in record.changes:
                 if isinstance(record.event, Request):
                     _follow(theirs, change)
@@ -156,7 +158,7 @@ def _follow(theirs, change):
 
 
 def _under_any_name(paths, changes):
-    """A path that a person saw after the cut, and what it may be called before or after the recorded renames."""
+    """A path that a person saw, and what it may be called before or after the recorded renames."""
     renames = [(change.path, change.to) for change in changes if change.op == "rename"]
     names = set(paths)
     for source, target in [*renames, *(pair[::-1] for pair in reversed(renames)), *renames]:
