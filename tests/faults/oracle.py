@@ -72,6 +72,7 @@ class Oracle:
         edits, theirs = self._facts(Edited), set()
         changes = [change for record in records for change in record.changes]
         unclear = _under_any_name(self._unclear, changes)
+        unclear |= _held_up(self._unclear, changes)
 
         def excused(path):
             """A folder must stay for what a person has in it."""
@@ -155,6 +156,16 @@ def _follow(theirs, change):
         theirs |= {change.to + path[len(change.path) :] for path in moved}
     elif change.op not in ("chmod", "touch"):
         theirs.discard(change.path)
+
+
+def _held_up(paths, changes):
+    """Recovery does not move a folder that a person has since changed, nor make the moves that build on that one."""
+    moves = [change.paths for change in changes if change.op == "rename" and change.after.type == "folder"]
+    folders = {name for name in _under_any_name(paths, changes) if any(name in ends for ends in moves)}
+    for ends in moves:
+        if any(below(a, b) is not None or below(b, a) is not None for a in ends for b in folders):
+            folders.update(ends)
+    return _under_any_name(folders, changes)
 
 
 def _under_any_name(paths, changes):
