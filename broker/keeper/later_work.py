@@ -28,7 +28,8 @@ class LaterWork:
         self._last_ns = max(clock.nanoseconds(record.time) for record in records if isinstance(record.event, Request))
         self._crash_ns = self._last_ns + _APPLY_NS + _APPLY_NS_PER_CHANGE * len(trail.changes)
         self._given_times = {int(change.mtime) for change in trail.changes if change.mtime}
-        self._patched = trail.patched
+        # By inode, since the cut may have given the file back a second name.
+        self._patched = {found.inode for path in trail.patched if (found := sight(path))}
         notes = [(r.time, r.event) for r in records if isinstance(r.event, Gap) and r.event.detail == _RECOVERING]
         self._recoveries = [clock.nanoseconds(time) for time, _ in notes]
         self._noted_folders = {"" if path == "." else path for _, note in notes for path in note.paths}
@@ -42,7 +43,7 @@ class LaterWork:
 
     def _is_later(self, path: str, found: Sighting) -> bool:
         # The broker gives each file a recorded time, unless the crash came in the middle of a patch.
-        is_stamped = found.entry.type == "file" and path not in self._patched
+        is_stamped = found.entry.type == "file" and found.inode not in self._patched
         if is_stamped and found.modified_ns > self._last_ns and found.modified_ns not in self._given_times:
             return True
         by_recovery = any(-_TICK_NS <= found.changed_ns - began <= _APPLY_NS for began in self._recoveries)
