@@ -63,8 +63,6 @@ def replay(real: RealTree, applied: int) -> None:
     if not trail.changes:
         real.rescue(leftovers)
         return
-    for path in trail.patched:
-        real.worker.distrust(path)
     session = _Replay(real, records, trail)
     if leftovers:
         session.announce()
