@@ -40,6 +40,9 @@ class KeyFiles:
     def finish_rotation(self, log: LogStore) -> None:
         """The new key is durable before its handover, and the old one goes only after it."""
         if self._next.exists():
+            if not self._are_given:
+                # A kill may have come between its rename and the sync.
+                durable.sync_names(self._next.parent)
             log.hand_over(self._load(self._next))
             if not self._are_given:
                 durable.rename(self._next, self._current)

@@ -121,7 +121,9 @@ class Workspace:
         real = self._real = RealTree(journal, self.worker, self.spool, self.room, self.home.counters)
         cut = journal.resume()
         self._mark = recovery.AppliedMark(self.folder / "applied")
-        self._load_cache(journal)
+        # A power cut may have kept a file's new bytes and lost its new times, which then vouch for nothing.
+        if self._mark.get() or journal.was_stopped or not journal.intervals:
+            self._load_cache(journal)
         if journal.latest:
             self._publish(journal, journal.latest)
         was_cut = bool(cut or journal.shrank)

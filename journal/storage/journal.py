@@ -88,8 +88,10 @@ class Journal(Archive):
         try:
             self.header = msgpack.decode(self._frames.read(START), type=Header)
             self._load()
-        except BaseException:
+        except BaseException as error:
             self.close()
+            if isinstance(error, BadEvidence | ValueError | RecursionError):
+                raise Damaged(f"the journal in {folder} was altered: {error}") from None
             raise
 
     @staticmethod
@@ -121,12 +123,9 @@ class Journal(Archive):
         self.chain, self.intervals, self.latest = state.chain, state.intervals, state.latest
         self.was_stopped, self.snapshot_time = state.stopped, state.time
         self.tree = Tree.at(state.root, Source(self.node))
-        try:
-            self._redo_records(position)
-            if signed_head:
-                self._check_head(msgspec.json.decode(signed_head, type=Signed))
-        except BadEvidence as error:
-            raise Damaged(f"the journal in {self.folder} was altered: {error}") from None
+        self._redo_records(position)
+        if signed_head:
+            self._check_head(msgspec.json.decode(signed_head, type=Signed))
 
     def _redo_records(self, start: int) -> None:
         for position, kind, payload in self._frames.between(start, self._end):
