@@ -1,7 +1,7 @@
 """The verifier. It takes a bundle's lines and a consumer's pins, does no I/O and reads no clock."""
 
 from codecs import BOM_UTF8
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from hashlib import sha256
 from typing import TypeVar, cast
 
@@ -25,6 +25,7 @@ from journal.log import merkle
 from journal.log.checkpoint import open_checkpoint
 from journal.log.handover import TrustedKeys
 from journal.log.heads import Leaf, LogProof, Trust, unhex
+from journal.log.witnessing import Testimony, testimonies
 from journal.paths import path_fault
 from journal.records import OUTSIDE, Baseline, Gap, Record, Request
 from journal.rules import Rules
@@ -34,6 +35,8 @@ from journal.tree.nodes import StoredNode
 from journal.tree.tree import Tree
 
 T = TypeVar("T")
+# Is shown each record that passed. They are authentic only once `verify` returns, since the seal ties down the last.
+OnRecord = Callable[[Commitment, Record], None]
 
 
 class Verified(msgspec.Struct, frozen=True):
@@ -46,6 +49,8 @@ class Verified(msgspec.Struct, frozen=True):
     contents: int
     # False if the pinned head lies too far from the bundle's to compare them.
     meets_pinned_head: bool
+    # One for each witness of the trust file.
+    testimonies: tuple[Testimony, ...] = ()
     # The same run's intervals on its other workspaces.
     others: "tuple[Verified, ...]" = ()
 
@@ -54,11 +59,11 @@ class Verified(msgspec.Struct, frozen=True):
         return (self, *self.others)
 
 
-def verify(lines: Iterable[bytes], trust: Trust) -> Verified:
+def verify(lines: Iterable[bytes], trust: Trust, on_record: OnRecord | None = None) -> Verified:
     """Raises `BadEvidence` at the first fault."""
     reader = _Reader(lines)
-    first = _verify_interval(reader, trust)
-    others = tuple(_verify_interval(reader, trust) for _ in first.commitment.run[1:])
+    first = _verify_interval(reader, trust, on_record)
+    others = tuple(_verify_interval(reader, trust, on_record) for _ in first.commitment.run[1:])
     reader.expect_end()
     run = first.commitment.run or (first.commitment.interval,)
     expect("the run's intervals", run, tuple(part.commitment.interval for part in (first, *others)))
@@ -68,7 +73,7 @@ def verify(lines: Iterable[bytes], trust: Trust) -> Verified:
     return replace(first, others=others)
 
 
-def _verify_interval(reader: "_Reader", trust: Trust) -> Verified:
+def _verify_interval(reader: "_Reader", trust: Trust, on_record: OnRecord | None) -> Verified:
     header = _read_header(reader)
 
     signed_commitment = reader.read(Signed, "the commitment")
@@ -83,6 +88,7 @@ def _verify_interval(reader: "_Reader", trust: Trust) -> Verified:
 
     check_checkpoint(proof, trust)
     _check_log(proof, seal, signed_seal.digest("seal"))
+    heard = testimonies(proof, trust)
     agrees = proof.agrees_with(trust.head)
     if agrees is False:
         raise BadEvidence(
@@ -92,11 +98,13 @@ def _verify_interval(reader: "_Reader", trust: Trust) -> Verified:
 
     node_schema = cast("type[StoredNode]", StoredNode)
     excerpt = Excerpt(reader.read(node_schema, "a node of the before-tree") for _ in range(header.nodes))
-    named = _replay(reader, commitment, seal, Tree.at(commitment.before_root, excerpt), bool(header.contents))
+    named = _replay(
+        reader, commitment, seal, Tree.at(commitment.before_root, excerpt), bool(header.contents), on_record
+    )
     expect("the number of nodes in the before-tree", len(excerpt.used), header.nodes)
     for _ in range(header.contents):
         _check_content(reader, named)
-    return Verified(commitment, seal, proof, signed_seal.key, header.contents, bool(agrees))
+    return Verified(commitment, seal, proof, signed_seal.key, header.contents, bool(agrees), heard)
 
 
 class _Reader:
@@ -179,7 +187,9 @@ def _check_log(proof: LogProof, seal: Seal, seal_digest: str) -> None:
             raise BadEvidence(f"the proof that the log extends its size {older.size} is not valid")
 
 
-def _replay(reader: _Reader, commitment: Commitment, seal: Seal, tree: Tree, name_contents: bool) -> set[str]:
+def _replay(
+    reader: _Reader, commitment: Commitment, seal: Seal, tree: Tree, name_contents: bool, on_record: OnRecord | None
+) -> set[str]:
     """Follow the chain from the commitment to the seal, redoing each change. Returns the contents that it names."""
     try:
         rules = Rules(commitment.authority, commitment.prefix)
@@ -203,6 +213,8 @@ def _replay(reader: _Reader, commitment: Commitment, seal: Seal, tree: Tree, nam
         except (BadEvidence, Denied) as error:
             raise BadEvidence(f"record {seq}: {error}") from None
         tally.add(commitment.interval, record)
+        if on_record:
+            on_record(commitment, record)
         if name_contents:
             named.update(contents_named(record))
     if chain.head != seal.chain:

@@ -48,7 +48,12 @@ def sync_file_system(fd: int) -> None:
 
 
 def make_folder(folder: Path) -> None:
-    if not folder.is_dir():
+    """Also one that is there already may have been made just before a kill."""
+    if folder.is_dir():
+        # Only where we could have made it: its parent may else be unreadable, or take no sync.
+        if os.access(folder.parent, os.R_OK | os.W_OK) and not folder.is_mount():
+            sync_names(folder.parent)
+    else:
         make_folder(folder.parent)
         folder.mkdir(mode=0o700, exist_ok=True)
         sync_names(folder.parent)
