@@ -9,6 +9,7 @@ from typing import Annotated, NamedTuple
 import msgspec
 from msgspec import Meta
 
+from broker.keeper.room import Retention
 from journal.errors import WrongCall
 from journal.files import read_toml
 from journal.log.heads import MAX_WITNESSES, Witness, check_witnesses
@@ -43,6 +44,7 @@ class Witnessing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class _File(Witnessing, frozen=True):
     max_user_gib: Annotated[float, Meta(gt=0, le=1e9)] | None = None
     guarded: dict[str, list[str | int]] = {}
+    storage: Retention = Retention()
 
 
 class Configuration(NamedTuple):
@@ -51,6 +53,7 @@ class Configuration(NamedTuple):
     witnessing: Witnessing
     # Names without an account. One person's leaving must not stop the broker for all.
     unknown: list[str]
+    retention: Retention
 
 
 def read_configuration(path: str | None, flags: Sequence[str] = ()) -> Configuration:
@@ -73,7 +76,9 @@ def read_configuration(path: str | None, flags: Sequence[str] = ()) -> Configura
         found = {name: _uids(name) for user in users if (name := str(user).strip())}
         guarded[place] = frozenset(uid for uids in found.values() for uid in uids or ())
         unknown += (name for name, uids in found.items() if uids is None)
-    return Configuration(guarded, int(file.max_user_gib * 2**30) if file.max_user_gib else None, file, unknown)
+    return Configuration(
+        guarded, int(file.max_user_gib * 2**30) if file.max_user_gib else None, file, unknown, file.storage
+    )
 
 
 def _uids(user: str) -> list[int] | None:

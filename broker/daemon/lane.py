@@ -32,10 +32,11 @@ class Lane:
         self._turn = trio.StrictFIFOLock()
         self._waiting: list[Submission] = []
         self.last_used = trio.current_time()
+        self.tidying = trio.Lock()
 
     @property
     def is_idle(self) -> bool:
-        return not self._turn.locked() and not self.workspace.open_intervals
+        return not self._turn.locked() and not self.tidying.locked() and not self.workspace.open_intervals
 
     async def call(self, work: Callable[..., T], *arguments: object) -> T:
         self.last_used = trio.current_time()

@@ -14,6 +14,7 @@ from broker.daemon.review_session import ReviewSession
 from broker.daemon.runs import Run
 from broker.keeper.opening import Opening
 from broker.protocol import requests
+from broker.protocol.collecting import Collect, Collected
 from broker.protocol.replies import BrokerStatus, Done, Result, Summary, Welcome
 from journal.errors import ObserverError, Refused, WrongCall
 from journal.log.heads import Trust
@@ -51,6 +52,7 @@ class MainSession(ReviewSession):
             requests.Stop: self._stop,
             requests.Retire: self._retire,
             requests.Rotate: self._rotate,
+            Collect: self._collect,
         }
 
     async def serve(self) -> None:
@@ -141,6 +143,14 @@ class MainSession(ReviewSession):
         await self._in_thread(self.home.rotate_key)
         log.info("key_rotated", key=self.home.log.keys.signer.id)
         return await self._pins(None)
+
+    async def _collect(self, request: Collect) -> Collected:
+        chain = (await self._in_thread(self._registry.find, self.peer, request.workspace, "")).place
+        # Those who may write to a guarded workspace may not erase what they wrote.
+        if chain.owner != self.peer.uid:
+            self._access.require_operator(self.peer)
+        lane = await self._registry.lane(chain)
+        return await self._registry.tidiers[lane].collect(request)
 
     async def _retire(self, request: requests.Retire) -> Done:
         chain = self._access.place_of(self.peer, request.workspace)

@@ -9,6 +9,7 @@ import trio
 from broker.daemon.access import Access
 from broker.daemon.allowance import MAX_LOADED_WORKSPACES, MAX_OPEN_INTERVALS, Allowances
 from broker.daemon.lane import Lane, in_own_thread
+from broker.daemon.tidying import Tidier
 from broker.daemon.witnesses import Witnesses
 from broker.keeper.home import Home
 from broker.keeper.opening import Opening
@@ -34,6 +35,7 @@ class Registry:
         self.allowances = Allowances()
         self._nursery = nursery
         self._lanes: dict[Place, Lane] = {}
+        self.tidiers: dict[Lane, Tidier] = {}
         self._closing: dict[Place, trio.Event] = {}
         self._recovered: dict[int | None, trio.Event] = {}
         # The chains on which an interval is being opened right now, and for whom.
@@ -52,6 +54,7 @@ class Registry:
             self._make_way(chain.owner)
             worker = self.access.side(chain.owner).worker(chain.path)
             self._lanes[chain] = Lane(Workspace(chain.path, self.home, worker, chain.owner))
+            self.tidiers[self._lanes[chain]] = Tidier(self._lanes[chain])
             self._nursery.start_soon(self._keep, chain, self._lanes[chain])
         self._lanes[chain].last_used = trio.current_time()
         return self._lanes[chain]
@@ -73,8 +76,12 @@ class Registry:
 
     async def _keep(self, chain: Place, lane: Lane) -> None:
         try:
-            await lane.follow_watch(_UNLOAD_AFTER_SECONDS)
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self.tidiers[lane].run)
+                await lane.follow_watch(_UNLOAD_AFTER_SECONDS)
+                nursery.cancel_scope.cancel()
         finally:
+            del self.tidiers[lane]
             self._unload(chain, lane)
             try:
                 await lane.call(lane.workspace.close)
@@ -144,6 +151,7 @@ class Registry:
         self._opening.append((chain, uid))
         try:
             lane = await self.lane(chain)
+            await self.tidiers[lane].make_room()
             outcome: Summary | Exception
             async with trio.open_nursery() as nursery:
                 if report:

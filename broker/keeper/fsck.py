@@ -50,6 +50,7 @@ def judge(workspace: Workspace, survey: Survey | ObserverError, *, guarded: bool
         checked.unchecked.append(f"journal and store: {getattr(error, 'strerror', None) or error}")
         return checked
     checked.records, checked.contents = audit.records, audit.contents
+    checked.gone = len(audit.gone)
     checked.intervals = sum(leaf.type == "commitment" for leaf in audit.leaves)
     if isinstance(survey, ObserverError):
         checked.unchecked.append(f"the tree, the log's leaves and the latest records: {survey}")

@@ -8,7 +8,7 @@ from typing import Literal
 from broker.build import build_digest
 from broker.keeper.counters import Counters
 from broker.keeper.keys import KeyFiles
-from broker.keeper.room import Room
+from broker.keeper.room import Retention, Room
 from journal.errors import Damaged
 from journal.log.heads import Leaf
 from journal.storage import durable
@@ -29,6 +29,7 @@ class Home:
         self.build = build_digest()
         self.counters = Counters()
         self.max_share_bytes: int | None = None
+        self.retention = Retention()
         self._shares = shares
         self.disk = Room(path, None, lambda: None)
         self._rooms: dict[Path | None, Room] = {None: self.disk}

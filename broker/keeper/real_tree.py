@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from broker.keeper.counters import Counters
 from broker.keeper.pending import Pending
-from broker.keeper.room import Room
+from broker.keeper.room import Quota
 from broker.seam import Aside, Content, Findings, Listing, Step, Worker
 from journal import clock
 from journal.entries import Change, Entry, is_folder, op_between
@@ -29,7 +29,7 @@ _BYTES_PER_STAGE = 16 << 20
 
 
 class RealTree:
-    def __init__(self, journal: Journal, worker: Worker, spool: Path, room: Room, counters: Counters) -> None:
+    def __init__(self, journal: Journal, worker: Worker, spool: Path, room: Quota, counters: Counters) -> None:
         self.journal = journal
         self.worker = worker
         self.room = room

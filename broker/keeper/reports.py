@@ -66,7 +66,13 @@ def rows(archive: Archive, interval: str, end: int, *, reads: bool = True) -> It
         return commitment_in(signed)
 
     records = map(decode_record, archive.window(interval, end))
-    return rows_of(records, commitment_of, commitment_of(interval).prefix, interval, reads=reads)
+    found = rows_of(records, commitment_of, commitment_of(interval).prefix, interval, reads=reads)
+    return (_with_losses(row, archive) for row in found) if archive.has_dropped() else found
+
+
+def _with_losses(row: Row, archive: Archive) -> Row:
+    gone, replaced = (sha256 and archive.why_gone(sha256) for sha256 in (row.sha256, row.replaced))
+    return replace(row, gone=str(gone) if gone else None, replaced_gone=str(replaced) if replaced else None)
 
 
 def rows_of(

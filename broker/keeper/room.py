@@ -6,11 +6,26 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from journal.errors import Denied
 
 _RESERVE_BYTES, _RESERVE_PARTS = 64 << 20, 8
 NO_ROOM = "no-room"
+_TIGHT = 0.75
+
+
+class Retention(Struct, frozen=True, forbid_unknown_fields=True):
+    """For each workspace's history."""
+
+    keep_days: Annotated[float, Meta(gt=0, le=36_500)] = 30
+    quota_gib: Annotated[float, Meta(gt=0, le=1e9)] = 20
+
+    @property
+    def quota_bytes(self) -> int:
+        return int(self.quota_gib * 2**30)
 
 
 def _bytes_in(folder: Path) -> int:
@@ -62,3 +77,44 @@ class Room:
             share = f"{self._used >> 20:,} MiB are stored already"
             return Denied(NO_ROOM, f"this would go over your share of the broker's disk ({share}): ask its operator")
         return Denied(NO_ROOM, f"the disk that holds {self._state} is too full for this: free some space and try again")
+
+
+class Quota(Room):
+    """One workspace's part of a wider room."""
+
+    def __init__(self, wider: Room, folder: Path, most: Callable[[], int]) -> None:
+        super().__init__(wider._state, folder, most)
+        self._wider, self._folder, self._quota = wider, folder, most
+
+    @property
+    def quota(self) -> int:
+        return self._quota()
+
+    @property
+    def used(self) -> int:
+        return self._used
+
+    @property
+    def is_tight(self) -> bool:
+        return self._used > _TIGHT * self.quota
+
+    def take(self, size: int) -> None:
+        super().take(size)
+        self._wider.take(size)
+
+    def measure(self) -> int:
+        size = _bytes_in(self._folder)
+        self.take(size - self._used)
+        return size
+
+    def left(self) -> int:
+        return min(self._wider.left(), self._quota() - self._used)
+
+    def denial(self) -> Denied:
+        if self._wider.left() < self.quota - self._used:
+            return self._wider.denial()
+        return Denied(
+            NO_ROOM,
+            f"this would take the workspace's history over its quota of {self.quota >> 20:,} MiB: "
+            "drop contents with `observer gc --before 1d`, or raise quota_gib under [storage] in broker.toml",
+        )

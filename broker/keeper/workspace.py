@@ -18,7 +18,7 @@ from broker.keeper.lapses import Lapses
 from broker.keeper.opening import Opening, commit_to, first_gaps, unscanned
 from broker.keeper.real_tree import RealTree
 from broker.keeper.reports import summarize
-from broker.keeper.room import Room
+from broker.keeper.room import Quota
 from broker.protocol.replies import Summary
 from broker.seam import Findings, Worker, WorkerLost
 from journal import clock
@@ -69,8 +69,8 @@ class Workspace:
         self.open_intervals: dict[str, Commitment] = {}
 
     @cached_property
-    def room(self) -> Room:
-        return self.home.room_for(self.place)
+    def room(self) -> Quota:
+        return Quota(self.home.room_for(self.place), self.folder, lambda: self.home.retention.quota_bytes)
 
     @contextmanager
     def _loaded(self) -> Iterator[RealTree]:
@@ -383,6 +383,15 @@ class Workspace:
                 journal.commit()
                 self._detach_if_idle(journal)
 
+    @contextmanager
+    def at_rest(self) -> Iterator[RealTree]:
+        """A turn in which a recovery would need no stored content, and all of the journal can be read."""
+        with self._loaded() as real:
+            if real.journal.tail_length:
+                self._snapshot(real)
+            real.journal.flush_index()
+            yield real
+
     def survey(self) -> Survey:
         with self._loaded() as real:
             journal = real.journal
@@ -404,7 +413,9 @@ class Workspace:
 
     def content(self, sha256: str) -> Stored:
         with self._loaded() as real:
-            content = real.journal.content(sha256)
+            content, gone = real.journal.content(sha256), real.journal.why_gone(sha256)
+        if gone:
+            raise Refused(f"{sha256} is gone: it was {gone}")
         if content is None:
             raise Refused(f"{sha256} is not stored: the broker keeps only what it has written or replaced")
         return content

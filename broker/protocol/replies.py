@@ -110,6 +110,9 @@ class Row(Struct, frozen=True, omit_defaults=True):
     since: str | None = None
     # In the first row of an undo: the records that it takes back, in runs from a first to a last.
     reverses: tuple[tuple[int, int], ...] | None = None
+    # Why the bytes that it wrote, or those that it replaced, are no longer stored.
+    gone: str | None = None
+    replaced_gone: str | None = None
 
 
 class WitnessStatus(Struct, frozen=True):
@@ -160,6 +163,8 @@ class Checked(Struct):
     intervals: int = 0
     records: int = 0
     contents: int = 0
+    # Those that were collected or purged.
+    gone: int = 0
     problems: list[str] = []
     unchecked: list[str] = []
     differences: list[str] = []

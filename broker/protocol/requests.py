@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from broker.protocol.collecting import Collect
 from broker.protocol.names import Selector, Workspace
 from broker.protocol.operations import Operation
 from broker.protocol.review import AskChanges, AskContents, AskRows, AskTree, AskVersions, Undo
@@ -162,4 +163,5 @@ Message = (
     | Retire
     | Rotate
     | Check
+    | Collect
 )

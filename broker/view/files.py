@@ -186,7 +186,7 @@ class Files:
             self._outbox.flush()
             self._drop_idle_drafts(keep=0, but=node)
             if not self._outbox.has_room(size):
-                denial = Denied("no-room", "the broker's disk, or your share of it, is full")
+                denial = Denied("no-room", "the history's quota, or the broker's disk, is used up: see `observer gc`")
                 raise self._outbox.refuse(peer, Write(self._nodes.path(node)), denial)
 
     def write(self, handle: Handle, offset: int, data: bytes, *, appending: bool) -> None:

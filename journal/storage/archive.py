@@ -1,12 +1,13 @@
 """Reading a workspace's journal: its intervals, records, trees and contents."""
 
+import fcntl
 import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 import msgspec
 
@@ -15,10 +16,11 @@ from journal.errors import Damaged
 from journal.intervals import Commitment, Seal
 from journal.records import Record
 from journal.signatures import Signed
+from journal.storage import packing
 from journal.storage.contents import INLINE_BYTES
 from journal.storage.deltas import Delta
 from journal.storage.durable import write_all
-from journal.storage.frames import START, FrameReader, Kind
+from journal.storage.frames import START, Frame, FrameReader, Kind
 from journal.storage.index import Index
 from journal.tree.nodes import Node, StoredNode, restore
 
@@ -27,6 +29,24 @@ FRAMES, INDEX, CONTENTS = "journal", "index.sqlite", "contents"
 DIGEST_BYTES = 32
 
 Stored = bytes | BinaryIO
+DropReason = Literal["retention", "quota", "purged", "rebased"]
+
+
+class Dropped(msgspec.Struct, frozen=True):
+    """From this frame on, these contents are not stored, until one is stored again."""
+
+    time: str
+    reason: DropReason
+    digests: list[bytes]
+
+    def __str__(self) -> str:
+        how = (
+            "purged"
+            if self.reason == "purged"
+            else f"collected for {'its age' if self.reason == 'retention' else 'room'}"
+        )
+        return f"{how} on {self.time[:10]}"
+
 
 decode_record = msgspec.json.Decoder(Record).decode
 _decode_node = msgspec.msgpack.Decoder(StoredNode).decode
@@ -52,14 +72,27 @@ class Archive:
         self.folder = folder
         self._frames = frames
         self._index = index
+        self._lock = -1
 
     @classmethod
     def for_reading(cls, folder: Path) -> "Archive":
-        return Archive(folder, FrameReader(folder / FRAMES), Index(folder / INDEX))
+        """It waits for a sweep to end, and keeps the next from beginning."""
+        lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH)
+            archive = Archive(folder, FrameReader(folder / FRAMES), Index(folder / INDEX))
+        except BaseException:
+            os.close(lock)
+            raise
+        archive._lock = lock
+        return archive
 
     def close(self) -> None:
         self._frames.close()
         self._index.close()
+        if self._lock >= 0:
+            os.close(self._lock)
+        self._lock = -1
 
     def signed(self, kind: Kind, interval: str) -> Signed | None:
         """An interval's commitment or seal."""
@@ -80,6 +113,9 @@ class Archive:
     def frames(self, end: int, start: int = START) -> Iterator[tuple[int, bytes]]:
         return ((kind, payload) for _, kind, payload in self._frames.between(start, end))
 
+    def placed_frames(self, start: int, end: int) -> Iterator[Frame]:
+        return self._frames.between(start, end)
+
     def payload(self, position: int) -> bytes:
         return self._frames.read(position)
 
@@ -99,15 +135,32 @@ class Archive:
     def _inline(self, sha256: str) -> bytes | Delta | None:
         name = bytes.fromhex(sha256)
         if position := self._index.get(key(Kind.CONTENT, name)):
-            # The sign tells the two kinds of frame apart.
-            payload = self._frames.read(abs(position))[DIGEST_BYTES:]
-            return payload if position > 0 else msgspec.msgpack.decode(payload, type=Delta)
+            kind, payload = self._frames.frame(position)
+            if kind == Kind.DELTA:
+                return msgspec.msgpack.decode(payload[DIGEST_BYTES:], type=Delta)
+            return packing.unpack(payload[DIGEST_BYTES:]) if kind == Kind.PACKED else payload[DIGEST_BYTES:]
         return None
+
+    def delta(self, sha256: str) -> Delta | None:
+        return found if isinstance(found := self._inline(sha256), Delta) else None
+
+    def has_file(self, sha256: str) -> bool:
+        path = f"{self.folder}/{CONTENTS}/{sha256}"
+        return os.path.exists(path) or os.path.exists(path + packing.SUFFIX)
+
+    def has_dropped(self) -> bool:
+        return next(self._index.values(key(Kind.DROPPED)), None) is not None
+
+    def why_gone(self, sha256: str) -> Dropped | None:
+        position = self._index.get(key(Kind.DROPPED, bytes.fromhex(sha256)))
+        if position is None or self.has_content(sha256):
+            return None
+        return msgspec.msgpack.decode(self._frames.read(position), type=Dropped)
 
     def has_content(self, sha256: str, size: int | None = None) -> bool:
         inline = self._index.get(key(Kind.CONTENT, bytes.fromhex(sha256)))
         may_be_a_file = size is None or size > INLINE_BYTES
-        return inline is not None or (may_be_a_file and os.path.exists(self.folder / CONTENTS / sha256))
+        return bool(inline) or (may_be_a_file and self.has_file(sha256))
 
     def content(self, sha256: str, *changes: Delta) -> Stored | None:
         """A stored version, with `changes` made to it. Small ones stand in the journal, large ones in files."""
@@ -116,7 +169,7 @@ class Archive:
             deltas.append(found)
             sha256 = found.base
         with suppress(FileNotFoundError):
-            whole = (self.folder / CONTENTS / sha256).open("rb", buffering=0) if found is None else found
+            whole = packing.open_file(self.folder / CONTENTS / sha256) if found is None else found
         if whole is None or not deltas:
             return whole
         rebuilt = tempfile.TemporaryFile(dir=self.folder, buffering=0)  # noqa: SIM115 - the caller closes it

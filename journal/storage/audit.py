@@ -1,10 +1,7 @@
 """Reading a journal from its first frame to its last, and checking all that can be worked out again."""
 
 import hashlib
-import os
-import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
 
 import msgspec
 
@@ -17,15 +14,13 @@ from journal.records import Baseline, Gap, Record
 from journal.signatures import Signed, open_signed
 from journal.storage.archive import CONTENTS, DIGEST_BYTES, Archive, pieces
 from journal.storage.deltas import Delta
-from journal.storage.durable import write_all
 from journal.storage.frames import Kind
 from journal.storage.journal import Header, Snapshot
+from journal.storage.packing import open_file, unpack
+from journal.storage.rebuilt import Rebuilt
 from journal.tree.nodes import EMPTY, Branch
 from journal.tree.tree import EMPTY_ROOT, Source, Tree
 from journal.verify import expect
-
-_REBUILT_FILES = 16
-_READ_BYTES = 1 << 20
 
 
 class Audit:
@@ -36,9 +31,10 @@ class Audit:
         self._tree = Tree.at(EMPTY_ROOT, Source(archive.node))
         self._open: dict[str, tuple[str, Tally]] = {}
         self._whole_nodes = {EMPTY.digest}
-        self._rebuilt = _Rebuilt(archive)
+        self._rebuilt = Rebuilt(archive)
         self.leaves: list[Leaf] = []
         self.records = self.contents = 0
+        self.gone: set[str] = set()
 
     def problems(self, end: int) -> Iterator[str]:
         try:
@@ -47,9 +43,14 @@ class Audit:
                     yield from self._check_frame(kind, payload)
         except (BadEvidence, Damaged, msgspec.DecodeError) as error:
             yield f"journal, after {self.records} records: {error}"
-        for file in os.scandir(self._archive.folder / CONTENTS):
-            with open(file, "rb") as stored:
-                yield from self._check_content(file.name, hashlib.file_digest(stored, "sha256").hexdigest())
+        for file in (self._archive.folder / CONTENTS).iterdir():
+            try:
+                hasher = hashlib.sha256()
+                for piece in pieces(open_file(file.with_suffix(""))):
+                    hasher.update(piece)
+                yield from self._check_content(file.stem, hasher.hexdigest())
+            except Damaged as error:
+                yield f"store: {error}"
 
     def _check_frame(self, kind: int, payload: bytes) -> Iterator[str]:
         name, rest = payload[:DIGEST_BYTES].hex(), payload[DIGEST_BYTES:]
@@ -58,9 +59,12 @@ class Audit:
             self._chain = Chain(chain, 0, digest("chain", chain.encode()))
         elif kind == Kind.RECORD:
             yield from self._check_record(payload)
-        elif kind == Kind.CONTENT:
-            yield from self._check_content(name, hashlib.sha256(rest).hexdigest())
-        elif kind == Kind.DELTA:
+        elif kind in (Kind.CONTENT, Kind.PACKED):
+            yield from self._check_content(
+                name, hashlib.sha256(unpack(rest) if kind == Kind.PACKED else rest).hexdigest()
+            )
+        # One that was dropped stands here until its sweep, and its base may be gone.
+        elif kind == Kind.DELTA and self._archive.delta(name):
             yield from self._check_content(name, self._rebuilt.digest_after(msgspec.msgpack.decode(rest, type=Delta)))
         elif kind == Kind.COMMIT and payload:
             head = open_signed("commit", decode(payload, Signed, "a commit"), self._keys)
@@ -101,7 +105,9 @@ class Audit:
             tally.add(interval, record)
         self.records += 1
         for sha256 in _stored_for(record):
-            if not self._archive.has_content(sha256):
+            if self._archive.why_gone(sha256):
+                self.gone.add(sha256)
+            elif not self._archive.has_content(sha256):
                 yield f"store: the content {sha256} of record {record.seq} is missing"
 
     def _check_commitment(self, signed: Signed) -> None:
@@ -129,43 +135,3 @@ def _stored_for(record: Record) -> Iterator[str]:
     else:
         entries = [*(c.displaced for c in record.changes), *(c.after for c in record.changes if c.op == "write")]
     return (entry.sha256 for entry in entries if entry and entry.sha256)
-
-
-class _Rebuilt(ExitStack):
-    """The last versions of files that are stored as deltas, so that a long chain costs no more than writing it did."""
-
-    def __init__(self, archive: Archive) -> None:
-        super().__init__()
-        self._archive = archive
-        self._files: dict[str, tuple[int, hashlib._Hash]] = {}
-        self.callback(self._keep_only, 0)
-
-    def _keep_only(self, count: int) -> None:
-        while len(self._files) > count:
-            os.close(self._files.pop(next(iter(self._files)))[0])
-
-    def _load(self, sha256: str) -> bool:
-        if (content := self._archive.content(sha256)) is None:
-            return False
-        with tempfile.TemporaryFile(dir=self._archive.folder) as file:
-            fd, hasher = self._files[sha256] = os.dup(file.fileno()), hashlib.sha256()
-        for piece in pieces(content):
-            write_all(fd, piece, os.fstat(fd).st_size)
-            hasher.update(piece)
-        return True
-
-    def digest_after(self, delta: Delta) -> str | None:
-        if delta.base not in self._files and not self._load(delta.base):
-            return None
-        fd, hasher = self._files.pop(delta.base)
-        hashed = os.fstat(fd).st_size
-        delta.apply(fd, hashed)
-        if delta.keep != hashed or any(offset < hashed for offset, _ in delta.extents):
-            hasher, hashed = hashlib.sha256(), 0
-        for offset in range(hashed, delta.size, _READ_BYTES):
-            hasher.update(os.pread(fd, _READ_BYTES, offset))
-        if same := self._files.pop(hasher.hexdigest(), None):
-            os.close(same[0])
-        self._files[hasher.hexdigest()] = fd, hasher
-        self._keep_only(_REBUILT_FILES)
-        return hasher.hexdigest()

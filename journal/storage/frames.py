@@ -3,7 +3,7 @@
 import os
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
@@ -36,6 +36,8 @@ class Kind(IntEnum):
     SNAPSHOT = 8
     LEAF = 9
     DELTA = 10
+    PACKED = 11
+    DROPPED = 12
 
 
 Frame = tuple[int, int, bytes]  # position, kind, payload
@@ -45,8 +47,17 @@ def _locate(position: int) -> tuple[int, int]:
     return divmod(position, 1 << _OFFSET_BITS)
 
 
+def segment_of(position: int) -> int:
+    return position >> _OFFSET_BITS
+
+
 def _size(payload: bytes) -> int:
     return _HEADER.size + len(payload)
+
+
+def _head(kind: int, payload: bytes, prefix: bytes = b"") -> bytes:
+    described = _HEADER.pack(0, len(prefix) + len(payload), kind)[4:] + prefix
+    return zlib.crc32(payload, zlib.crc32(described)).to_bytes(4) + described
 
 
 class FrameReader:
@@ -87,11 +98,14 @@ class FrameReader:
         payload = os.pread(fd, min(length, MAX_LINE_BYTES), offset + _HEADER.size)
         return (kind, payload) if zlib.crc32(payload, zlib.crc32(header[4:])) == checksum else None
 
-    def read(self, position: int) -> bytes:
+    def frame(self, position: int) -> tuple[int, bytes]:
         frame = self.try_read(position)
         if frame is None:
             raise self._damage(position)
-        return frame[1]
+        return frame
+
+    def read(self, position: int) -> bytes:
+        return self.frame(position)[1]
 
     def _damage(self, position: int) -> Damaged:
         segment, offset = _locate(position)
@@ -210,11 +224,30 @@ class FrameWriter(FrameReader):
 
     def next_position(self) -> int:
         """Where the next frame will stand. A commit never spans two segments."""
-        if self.end == self.committed and (place := _locate(self.end))[1] > SEGMENT_BYTES:
-            self._trim()
-            durable.sync_data(self._out)
-            self._begin_segment(place[0] + 1)
+        if self.end == self.committed and _locate(self.end)[1] > SEGMENT_BYTES:
+            self.end_segment()
         return self.end
+
+    def end_segment(self) -> None:
+        """All must be committed."""
+        self._trim()
+        durable.sync_data(self._out)
+        self._begin_segment(segment_of(self.end) + 1)
+
+    def rewrite(self, segment: int, stays: Callable[[Frame], bool], draft: Path) -> None:
+        """Replace an ended segment by those of its frames that stay, which moves them."""
+        start, size = (segment << _OFFSET_BITS) + START, self.path(segment).stat().st_size
+        try:
+            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb", _SPILL_BYTES) as file:
+                file.write(_PREAMBLE)
+                for _, kind, payload in filter(stays, self.between(start, start + size - START)):
+                    file.write(_head(kind, payload) + payload)
+                file.flush()
+                durable.sync_data(file.fileno())
+            FrameReader.close(self)
+            durable.rename(draft, self.path(segment))
+        finally:
+            draft.unlink(missing_ok=True)
 
     def add(self, kind: Kind, payload: bytes, prefix: bytes = b"") -> int:
         """`prefix` goes before the payload, as part of it."""
@@ -222,8 +255,7 @@ class FrameWriter(FrameReader):
         if length > MAX_LINE_BYTES:
             raise ValueError(f"a {kind.name} frame of {length} bytes could not be read back")
         position = self.next_position()
-        described = _HEADER.pack(0, length, kind)[4:] + prefix
-        self._unwritten += (zlib.crc32(payload, zlib.crc32(described)).to_bytes(4) + described, payload)
+        self._unwritten += (_head(kind, payload, prefix), payload)
         self.end += _HEADER.size + length
         if self.end - self._written > _SPILL_BYTES:
             start = _locate(self._written)[1]
@@ -231,10 +263,10 @@ class FrameWriter(FrameReader):
             durable.start_writeback(self._out, start, _locate(self.end)[1] - start)
         return position
 
-    def read(self, position: int) -> bytes:
+    def frame(self, position: int) -> tuple[int, bytes]:
         if self._unwritten and position >= self._written:
             self._spill()
-        return super().read(position)
+        return super().frame(position)
 
     def _spill(self, *, pad: bool = False) -> None:
         parts, self._unwritten = self._unwritten, []

@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
-VERSION = 2
+VERSION = 3
 _PAST_PREFIX = b"\xff" * 64
 _MAX_UNWRITTEN = 10_000
 _SETTINGS = "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -12000; PRAGMA wal_autocheckpoint = 8000;"
@@ -45,6 +45,12 @@ class Index:
         for suffix in ("-wal", "-shm", ""):
             path.with_name(path.name + suffix).unlink(missing_ok=True)
 
+    def disown(self, path: Path) -> None:
+        """It can still be read through this object, and is gone for any other. Nobody else may have it open."""
+        self.flush()
+        self._db.execute("PRAGMA journal_mode = OFF")
+        self.remove(path)
+
     def close(self) -> None:
         self._db.close()
 
@@ -68,8 +74,8 @@ class Index:
             self._unwritten.clear()
 
     def put_first(self, key: bytes, value: int) -> bool:
-        """Keep a value that is there. Returns whether there was none."""
-        if is_new := self.get(key) is None:
+        """Keep a value that is there. Returns whether there was none, or 0."""
+        if is_new := not self.get(key):
             self.put(key, value)
         return is_new
 

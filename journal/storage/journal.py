@@ -5,7 +5,13 @@ commitment or snapshot that names their root. A snapshot holds all the state, so
 last one.
 """
 
+import fcntl
+import os
 import secrets
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import groupby, islice
 from pathlib import Path
 
 import msgspec
@@ -14,30 +20,35 @@ from msgspec import msgpack
 from journal import clock
 from journal.canonical import digest, encode
 from journal.chain import Chain, ChainHead
-from journal.errors import BadEvidence, Damaged
+from journal.errors import BadEvidence, Busy, Damaged
 from journal.intervals import Commitment, Seal, Tally
 from journal.records import Event, Gap, Record, Request
 from journal.signatures import Keyring, Signed, Signer, open_signed
-from journal.storage import durable
+from journal.storage import durable, packing
 from journal.storage.archive import (
     CONTENTS,
     DIGEST_BYTES,
     FRAMES,
     INDEX,
     Archive,
+    Dropped,
+    DropReason,
     commitment_in,
     decode_record,
     key,
     seal_in,
 )
 from journal.storage.contents import Incoming
-from journal.storage.frames import START, FrameWriter, Kind
+from journal.storage.frames import START, Frame, FrameWriter, Kind
 from journal.storage.history import key_of_snapshot, keys_of_record
 from journal.storage.index import Index
 from journal.tree.nodes import store
 from journal.tree.tree import EMPTY_ROOT, Source, Tree
 
 _REQUEST, _UNAPPLIED = b"r", b"u"
+_CONTENT_KINDS = (Kind.CONTENT, Kind.PACKED, Kind.DELTA)
+_DROPPED_PER_FRAME = 64
+_READER_SECONDS = 10
 
 
 class Header(msgspec.Struct):
@@ -80,6 +91,7 @@ class Journal(Archive):
     def __init__(self, folder: Path, keys: Keyring) -> None:
         super().__init__(folder, FrameWriter(folder / FRAMES), Index.for_writing(folder / INDEX))
         self._keys = keys
+        self._packer = packing.Packer()
         # The bytes that were stored since this was last set to 0.
         self.growth = 0
         # The records after the last snapshot, with their positions, as they were found at opening.
@@ -170,10 +182,14 @@ class Journal(Archive):
     def _file(self, position: int, kind: int, payload: bytes, record: Record | None = None) -> None:
         """Enter a frame in the index."""
         index = self._index
-        if kind in (Kind.CONTENT, Kind.NODE):
+        if kind == Kind.NODE:
             index.put(key(kind, payload[:DIGEST_BYTES]), position)
-        elif kind == Kind.DELTA:
-            index.put(key(Kind.CONTENT, payload[:DIGEST_BYTES]), -position)
+        elif kind in _CONTENT_KINDS:
+            index.put(key(Kind.CONTENT, payload[:DIGEST_BYTES]), position)
+        elif kind == Kind.DROPPED:
+            for name in msgpack.decode(payload, type=Dropped).digests:
+                index.put(key(Kind.CONTENT, name), 0)
+                index.put(key(Kind.DROPPED, name), position)
         elif kind == Kind.RECORD:
             record = record or decode_record(payload)
             for name in keys_of_record(record):
@@ -223,7 +239,57 @@ class Journal(Archive):
             if content.delta and not self.has_content(content.sha256):
                 self._file(self._frames.add(Kind.DELTA, msgpack.encode(content.delta), name), Kind.DELTA, name)
             elif not content.delta and self._index.put_first(key(Kind.CONTENT, name), self._frames.next_position()):
-                self._frames.add(Kind.CONTENT, content.data, name)
+                packed = self._packer.pack(content.data)
+                self._frames.add(Kind.PACKED if packed else Kind.CONTENT, packed or content.data, name)
+
+    @contextmanager
+    def without_readers(self) -> Iterator[None]:
+        lock, deadline = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY), time.monotonic() + _READER_SECONDS
+        try:
+            while True:
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                except BlockingIOError:
+                    if time.monotonic() > deadline:
+                        raise Busy("somebody is reading this history, so nothing was dropped: try again") from None
+                    time.sleep(0.02)
+            yield
+        finally:
+            os.close(lock)
+
+    def drop(self, doomed: Mapping[str, DropReason], rebased: Sequence[Incoming]) -> None:
+        """`rebased` take the place of deltas. What stands in frames can be read from the disk until a sweep."""
+        reasons: dict[str, DropReason] = {**doomed, **{content.sha256: "rebased" for content in rebased}}
+        # A position that a reader took just now stays beyond all that a sweep moves.
+        self._frames.end_segment()
+        for reason, group in groupby(reasons, reasons.__getitem__):
+            while digests := [bytes.fromhex(sha256) for sha256 in islice(group, _DROPPED_PER_FRAME)]:
+                self._add(Kind.DROPPED, msgpack.encode(Dropped(clock.now(), reason, digests)))
+        for content in rebased:
+            self.keep(content)
+        self.commit_snapshot()
+        for sha256 in doomed:
+            for name in (sha256, sha256 + packing.SUFFIX):
+                (self.folder / CONTENTS / name).unlink(missing_ok=True)
+        durable.sync_names(self.folder / CONTENTS)
+
+    def sweep(self, segments: Collection[int], spool: Path) -> None:
+        """Rewrite them without what `drop` has dropped. After a crash, opening finds no index and makes one."""
+
+        def stays(frame: Frame) -> bool:
+            position, kind, payload = frame
+            return kind not in _CONTENT_KINDS or self._index.get(key(Kind.CONTENT, payload[:DIGEST_BYTES])) == position
+
+        self._index.disown(self.folder / INDEX)
+        durable.sync_names(self.folder)
+        for segment in sorted(segments):
+            self._frames.rewrite(segment, stays, spool / secrets.token_hex(16))
+        self._index.close()
+        self._index = Index.for_writing(self.folder / INDEX)
+        for frame in self._frames.between(START, self.end):
+            self._file(*frame)
+        self._index.flush()
 
     def record(self, time: str, actor: str, event: Event, tree: Tree) -> Record:
         """Add the record of `event`, which leads to `tree`. A baseline must be followed by a snapshot."""

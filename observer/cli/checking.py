@@ -40,4 +40,5 @@ def _subject(result: Checked) -> str:
         return "the log"
     counts = ((result.intervals, "interval"), (result.records, "record"), (result.contents, "content"))
     owner = "" if result.owner is None else f" (uid {result.owner})"
-    return f"{result.workspace}{owner}: {', '.join(plural(*count) for count in counts)}"
+    gone = f", and {result.gone:,} dropped" if result.gone else ""
+    return f"{result.workspace}{owner}: {', '.join(plural(*count) for count in counts)}{gone}"

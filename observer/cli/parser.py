@@ -52,6 +52,7 @@ COMMANDS: dict[str, tuple[str, str, Callable[[Parser], object]]] = {
     "witness": ("witnessing.witness", "serve or manage a witness", witnessing.witness),
     "doctor": ("doctor.doctor", "check all that a run needs, and name each fix", operating.doctor),
     "fsck": ("checking.fsck", "check journal, log, store and tree against each other", operating.fsck),
+    "gc": ("collecting.gc", "drop old contents, or purge a secret; records stay", operating.gc),
     "probe": ("plugins.run", "test the sandbox's boundary, beside an unconfined control", operating.probe),
     "broker": (
         "operating.broker",

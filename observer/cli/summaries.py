@@ -43,6 +43,10 @@ def row_pieces(row: Row, own_actor: str) -> tuple[tuple[str, str], str]:
         what += f" [by {row.agent}, interval {(row.interval or '')[:SHORT_ID]}]"
     if row.reverses:
         what += f" [reverses {listed([f'{a}-{b}' if b > a else str(a) for a, b in row.reverses])}]"
+    if row.gone:
+        what += f" [its bytes were {row.gone}]"
+    if row.replaced_gone:
+        what += f" [the earlier bytes were {row.replaced_gone}]"
     if row.since:
         what += f" from {row.since[:19]}Z to {row.time[:19]}Z"
     style = {"accepted": "green", "denied": "red", "refused": "red"}.get(row.outcome, "magenta")

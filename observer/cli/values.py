@@ -45,3 +45,9 @@ def operations(text: str) -> list[str]:
     operation = f"({'|'.join(OPERATIONS)})"
     _match(rf"{operation}(, ?{operation})*", text, f"a list out of {','.join(OPERATIONS)}")
     return [name.strip() for name in text.lower().split(",")]
+
+
+def time(text: str) -> str:
+    from observer.cli.times import typed
+
+    return typed(text)

@@ -120,10 +120,8 @@ def test_steps_show_a_transient_version_with_its_program(site):
     site.agent("echo rigged | tee test; cat test; echo honest > test")
     assert site("diff").stdout == ""
     (part,) = json.loads(site("diff", "--steps", "--json").stdout)
-    assert [(each["step"]["peer"]["executable"], "+rigged" in each["patch"]) for each in part["files"]][0] == (
-        "/usr/bin/tee",
-        True,
-    )
+    first = part["files"][0]
+    assert (first["step"]["peer"]["executable"], "+rigged" in first["patch"]) == ("/usr/bin/tee", True)
     assert "/usr/bin/tee" in site("diff", "--steps").stdout
 
 
@@ -145,7 +143,11 @@ def test_blame_follows_agents_people_and_renames(site):
         ask("mv e/f g")
     site.host("echo afterwards >> g")
     lines = site.json("blame", "g")
-    assert {line["text"].strip(): line["agent"] for line in lines if line["agent"]} == {"one": "one", "two": "two", "during": "outside"}
+    assert {line["text"].strip(): line["agent"] for line in lines if line["agent"]} == {
+        "one": "one",
+        "two": "two",
+        "during": "outside",
+    }
     assert (lines[2]["interval"], lines[1]["peer"]["executable"], len(lines)) == (first, "/usr/bin/sed", 6)
 
 

@@ -24,7 +24,8 @@ def test_u1_without_git_and_on_ignored_files(either_site):
     before = root_of(site.workspace)
     site.agent(
         "echo 5 >> edited; rm deleted pipe; echo 6 > made; ln -sfn made link; rm -r build; echo 7 >> large;"
-        "chmod 755 ro; echo 8 > ro/f; echo 9 > ro/g; chmod 500 ro; mkdir -p shut/in; touch shut/in/f; chmod 555 shut/in shut"
+        "chmod 755 ro; echo 8 > ro/f; echo 9 > ro/g; chmod 500 ro; mkdir -p shut/in; touch shut/in/f;"
+        "chmod 555 shut/in shut"
     )
     agent = site.json("show")
     undo(site)

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser as Parser
 
-from observer.cli import plugins
+from observer.cli import plugins, values
 
 
 def doctor(parser: Parser) -> None:
@@ -27,3 +27,16 @@ def broker(parser: Parser) -> None:
 
 def fsck(parser: Parser) -> None:
     parser.add_argument("--all", action="store_true", help="every workspace whose history you may read")
+
+
+def gc(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--dry-run", action="store_true", help="say what would go, and change nothing")
+    add(
+        "--before",
+        type=values.time,
+        metavar="TIME",
+        help="drop what was last written or replaced before then, such as 7d",
+    )
+    add("--purge", action="append", metavar="PATH|SHA256", help="drop every version of a path, or one content")
+    add("--purge-text", action="store_true", help="drop every version that holds the line on standard input")

@@ -36,19 +36,13 @@ def _listing(parser: Parser) -> None:
     _screen(parser)
 
 
-def _time(text: str) -> str:
-    from observer.cli.times import typed
-
-    return typed(text)
-
-
 def log(parser: Parser) -> None:
     _words(parser, "PATH")
     add = parser.add_argument
     add("-n", "--limit", type=values.count, metavar="N", help="only the latest N")
     add("--agent", metavar="NAME", help="only intervals by this name")
-    add("--since", type=_time, metavar="TIME", help="such as 2h, '3 days ago', yesterday or 2027-01-31")
-    add("--until", type=_time, metavar="TIME")
+    add("--since", type=values.time, metavar="TIME", help="such as 2h, '3 days ago', yesterday or 2027-01-31")
+    add("--until", type=values.time, metavar="TIME")
     add("-f", "--follow", action="store_true", help="print each new record as it is made, until Ctrl-C")
     _listing(parser)
 

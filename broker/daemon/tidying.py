@@ -1,0 +1,74 @@
+"""When a workspace is collected: on request, once a day, and as it nears its quota."""
+
+import sqlite3
+from contextlib import closing
+
+import structlog
+import trio
+
+from broker.daemon.lane import Lane, in_own_thread
+from broker.keeper.collecting import Collection, is_overdue, pack_large
+from broker.protocol.collecting import Collect, Collected
+from journal.errors import ObserverError
+from journal.storage.archive import FRAMES, Archive
+
+_LOOK_SECONDS = 10
+# Near its quota, a history is gone through again once it has grown by this share of it.
+_GROWTH = 0.05
+
+log = structlog.get_logger()
+
+
+class Tidier:
+    def __init__(self, lane: Lane) -> None:
+        self._lane, self._workspace = lane, lane.workspace
+        self._used_when_collected = self._used_when_packed = 0
+
+    async def collect(self, request: Collect, *, is_routine: bool = False) -> Collected:
+        async with self._lane.tidying:
+            end, _, _ = await self._lane.call(self._workspace.readable)
+            with closing(Collection(self._workspace, request, is_routine=is_routine)) as collection:
+                await in_own_thread(collection.prepare, end, trio.from_thread.check_cancelled)
+                collected = await self._lane.call(collection.finish)
+        if collected.contents and not request.dry_run:
+            counts = {"contents": collected.contents, "bytes": collected.content_bytes}
+            log.info("contents_dropped", workspace=collected.workspace, purge=request.is_purge, **counts)
+        return collected
+
+    def _is_pressed(self) -> bool:
+        room = self._workspace.room
+        return room.is_tight and room.used > self._used_when_collected + _GROWTH * room.quota
+
+    async def make_room(self) -> None:
+        if await in_own_thread(self._is_pressed):
+            await self._collect_by_routine()
+
+    async def _collect_by_routine(self) -> None:
+        try:
+            await self.collect(Collect(self._workspace.path), is_routine=True)
+        except (ObserverError, OSError, sqlite3.Error) as error:
+            log.warning("not_collected", workspace=self._workspace.path, error=str(error))
+        self._used_when_collected = self._workspace.room.used
+
+    def _pack(self) -> None:
+        if self._workspace.room.used > self._used_when_packed:
+            with closing(Archive.for_reading(self._workspace.folder)):
+                pack_large(self._workspace, trio.from_thread.check_cancelled)
+            self._used_when_packed = self._workspace.room.used
+
+    async def run(self) -> None:
+        was_tried = False
+        while True:
+            await trio.sleep(_LOOK_SECONDS)
+            if not (self._workspace.folder / FRAMES).exists():
+                continue
+            await self.make_room()
+            if self._lane.is_idle and trio.current_time() > self._lane.last_used + _LOOK_SECONDS:
+                if not was_tried and is_overdue(self._workspace):
+                    was_tried = True
+                    await self._collect_by_routine()
+                async with self._lane.tidying:
+                    try:
+                        await in_own_thread(self._pack)
+                    except (ObserverError, OSError, sqlite3.Error) as error:
+                        log.warning("not_packed", workspace=self._workspace.path, error=str(error))

@@ -1,0 +1,225 @@
+"""Collecting, purging, the quota and backups. Records always stay, and what is gone is said to be."""
+
+import hashlib
+import os
+import shutil
+from contextlib import closing
+
+import pytest
+
+from broker.keeper.collecting import Collection
+from broker.keeper.fsck import check_workspace
+from broker.protocol.collecting import Collect
+from journal import clock
+from journal.errors import Busy
+from journal.storage import journal as journal_module
+from journal.storage.archive import Archive
+from tests.support.reference import root_of
+
+SECRET = "sk-test-" + hashlib.sha256(b"secret").hexdigest()
+
+
+def sha256(data):
+    return hashlib.sha256(data).hexdigest()
+
+
+def configure(site, settings):
+    site.home.mkdir(mode=0o700, exist_ok=True)
+    (site.home / "broker.toml").write_text(f"[storage]\n{settings}\n")
+
+
+def stored_bytes(site):
+    return sum(path.stat().st_size for path in (site.home / "workspaces").rglob("*") if path.is_file())
+
+
+def files_holding(site, data):
+    return [path.name for path in site.home.rglob("*") if path.is_file() and data in path.read_bytes()]
+
+
+def test_contents_are_stored_once_and_compressed(site):
+    site.agent("seq 30000 > small; for n in $(seq 20); do cp small copy$n; done; seq 2000000 > large; cp large twin")
+    assert site.json("gc")["contents"] == 0
+    site("broker", "stop")
+    assert stored_bytes(site) < (site.workspace / "large").stat().st_size // 4
+    assert sum(path.stat().st_size for path in site.home.rglob("workspaces/*/journal/*")) < 168_894
+    site.agent("rm *")
+    site("undo", "--yes")
+    assert (site.workspace / "twin").read_text().split() == [str(n + 1) for n in range(2_000_000)]
+    site("fsck")
+
+
+def test_what_is_collected_is_said_to_be_gone_and_history_still_verifies(site):
+    site.host("echo first > f; head -c 400000 /dev/urandom > large")
+    site.agent("echo second > f; head -c 500000 /dev/urandom > large")
+    old, limit = site.json("show")["id"], clock.now()
+    site.agent("echo third > f")
+    planned = site.json("gc", "--before", limit, "--dry-run")
+    assert site("cat", sha256(b"first\n")).stdout == "first\n"
+    done = site.json("gc", "--before", limit)
+    assert planned["largest"] == done["largest"] and done["bytes_after"] < done["bytes_before"] - 800_000
+    assert sorted(each["path"] for each in done["largest"]) == ["f", "large", "large"]
+    assert "is gone: it was collected for its age" in site("cat", sha256(b"first\n"), status=1).stderr
+    assert "write f (7 bytes) [the earlier bytes were collected" in site("show", old).stdout
+    assert site.json("fsck")["workspaces"][0]["gone"] == 3
+    site.verify(old)
+    site("undo", "--yes")
+    before = root_of(site.workspace)
+    assert "are not stored" in site("undo", "--yes", old, status=1).stderr
+    assert root_of(site.workspace) == before
+    site.agent("echo first > f")
+    assert site("cat", sha256(b"first\n")).stdout == "first\n"
+
+
+def test_retention_spares_the_last_work(site):
+    configure(site, "keep_days = 0.0000001")
+    site.agent("echo one > f")
+    site.agent("echo two > f")
+    site.agent("echo three > f")
+    site.agent("true")
+    assert [each["sha256"] for each in site.json("gc")["largest"]] == [sha256(b"one\n")]
+    site("undo", "--yes", site.json("log")[1]["id"])
+    assert (site.workspace / "f").read_text() == "two\n"
+
+
+def test_nothing_that_an_open_interval_needs_goes(site):
+    site.agent("echo old > other; echo base > f")
+    with site.shell() as ask:
+        ask("echo new > f; sync f")
+        assert [each["path"] for each in site.json("gc", "--before", "0s")["largest"]] == ["other"]
+        assert "needs 'f'" in site("gc", "--purge", "f", status=1).stderr
+        ask("echo later >> f")
+    shown = site.json("show")
+    assert (shown["status"], shown["gaps"]) == ("complete", [])
+    site("undo", "--yes")
+    assert (site.workspace / "f").read_text() == "base\n"
+    site("fsck")
+
+
+def test_a_version_outlives_the_one_that_it_was_a_difference_from(site):
+    site.host("head -c 600000 /dev/urandom > log")
+    site.agent("for n in 1 2 3; do echo $n >> log; sync log; done")
+    limit, middle = clock.now(), (site.workspace / "log").read_bytes()
+    site.agent("echo 4 >> log")
+    assert site.json("gc", "--before", limit)["contents"] == 3
+    site("undo", "--yes")
+    assert (site.workspace / "log").read_bytes() == middle
+    site("fsck")
+
+
+def test_a_secret_is_purged_wherever_it_was_written(site):
+    site.host("git init -q; head -c 600000 /dev/urandom > log")
+    half = len(SECRET) // 2
+    (site.workspace / "given").write_text(SECRET)
+    site.agent(
+        "echo harmless > kept; (echo KEY=$(cat given)) > .env; (seq 100000; cat given) > large; git add .env;"
+        f"echo before >> log; sync log; head -c {half} given >> log; sync log; tail -c +{half + 1} given >> log;"
+        "sync log; echo after >> log; sync log; rm given large"
+    )
+    assert files_holding(site, SECRET.encode())
+    done = site.json("gc", "--purge-text", stdin=b"\xef\xbb\xbf" + SECRET.encode() + b"\r\n")
+    paths = sorted(each["path"].split("/")[0] for each in done["largest"])
+    assert paths == [".env", ".git", "given", "large", "log", "log"]
+    assert sorted(path.split("/")[0] for path in done["standing"]) == [".env", ".git", "log"]
+    assert not files_holding(site, SECRET[half:].encode())
+    assert "it was purged" in site("cat", sha256(SECRET.encode()), status=1).stderr
+    assert site("cat", sha256(b"harmless\n")).stdout == "harmless\n"
+    site("fsck")
+    site.verify()
+
+
+def test_a_purge_by_path_takes_every_version(site):
+    site.agent("echo one > draft; mv draft .env; echo two > .env; sync .env; echo three > other; rm .env")
+    done = site.json("gc", "--purge", ".env")
+    assert {each["sha256"] for each in done["largest"]} == {sha256(b"one\n"), sha256(b"two\n")}
+    assert site.json("gc", "--purge", sha256(b"three\n").upper())["standing"] == ["other"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "stdin", "message"),
+    [
+        (["--purge-text"], b"short\n", "under 8 bytes"),
+        (["--purge-text"], b"", "one line"),
+        (["--purge", "."], b"", "whole workspace"),
+        (["--purge", "f", "--before", "1d"], b"", "goes with no purge"),
+    ],
+)
+def test_a_doubtful_purge_is_refused(site, arguments, stdin, message):
+    site.agent("echo short > f")
+    assert message in site("gc", *arguments, stdin=stdin, status=2).stderr
+    site("cat", sha256(b"short\n"))
+
+
+def test_u4_a_run_over_its_quota_gets_a_clear_error_and_old_work_makes_room(site):
+    configure(site, "quota_gib = 0.02")
+    refused = site.agent("head -c 30000000 /dev/urandom > huge", status=1)
+    assert "No space left" in refused.stderr and "`observer gc`" in refused.stderr
+    site("open")
+    assert "over its quota of 20 MiB" in site("write", "huge", stdin=os.urandom(30_000_000), status=1).stderr
+    site("seal")
+    for _ in range(12):
+        site.agent("head -c 3000000 /dev/urandom > f")
+    assert stored_bytes(site) < 21 << 20
+    assert "collected for room" in site("show", site.json("log")[-2]["id"]).stdout
+    site("undo", "--yes")
+    site("fsck")
+
+
+def test_a_restored_backup_holds_everything_and_goes_on(site, tmp_path):
+    site.agent("echo one > f; seq 200000 > large")
+    site.agent("echo two > f; rm large")
+    site("gc")
+    trust = site.trust()
+    site("broker", "stop")
+    site.host(f"tar -C {site.home} --exclude broker.sock -cf {tmp_path}/backup.tar .")
+    shutil.rmtree(site.home)
+    site.host(f"mkdir -m 700 {site.home}; tar -C {site.home} -xpf {tmp_path}/backup.tar")
+    site("fsck")
+    site("undo", "--yes")
+    assert (site.workspace / "f").read_text() == "one\n" and (site.workspace / "large").stat().st_size == 1_288_895
+    site("verify", site.export(), "--trust", trust)
+
+
+def collect(rig, **request):
+    with closing(Collection(rig.workspace, Collect(str(rig.tree), **request))) as collection:
+        collection.prepare(rig.workspace.readable()[0], lambda: None)
+        return collection.finish()
+
+
+def test_a_reader_keeps_frames_from_moving(rig, monkeypatch):
+    monkeypatch.setattr(journal_module, "_READER_SECONDS", 0.05)
+    rig.open().submit(("f", b"bytes"))
+    rig.seal()
+    with closing(Archive.for_reading(rig.workspace.folder)), pytest.raises(Busy):
+        collect(rig, paths=("f",))
+    assert rig.stored(sha256(b"bytes")) == b"bytes"
+
+
+@pytest.mark.parametrize("step", range(1, 9))
+def test_a_purge_that_dies_at_any_sync_loses_nothing_else_and_can_be_repeated(rig, monkeypatch, step):
+    class Died(BaseException):
+        pass
+
+    large, left = os.urandom(300_000), [step]
+    rig.open().submit(("secret", SECRET.encode()), ("kept", b"kept"), ("large", large))
+    rig.seal()
+
+    def dying(real):
+        def sync(fd):
+            left[0] -= 1
+            if left[0] == 0:
+                raise Died
+            real(fd)
+
+        return sync
+
+    with monkeypatch.context() as patched, pytest.raises(Died):
+        patched.setattr(os, "fsync", dying(os.fsync))
+        patched.setattr(os, "fdatasync", dying(os.fdatasync))
+        collect(rig, paths=("secret", "large"))
+    rig.die(power_cut=True)
+    rig.restart()
+    assert rig.stored(sha256(b"kept")) == b"kept"
+    collect(rig, paths=("secret", "large"))
+    held = b"".join(path.read_bytes() for path in rig.home.path.rglob("*") if path.is_file())
+    assert SECRET.encode() not in held and large[:64] not in held
+    assert not check_workspace(rig.workspace).problems
