@@ -15,7 +15,7 @@ _APPLY_NS, _APPLY_NS_PER_CHANGE = 2_000_000_000, 1_000_000
 # The kernel stamps files from a clock that lags by up to a tick.
 _TICK_NS = 20_000_000
 _PATHS_PER_GAP = 1000
-_RECOVERING = "recovery is changing the tree; somebody has changed any folders named here since the crash"
+_RECOVERING = "recovery is changing the tree; somebody has changed any paths named here since the crash"
 
 
 class LaterWork:
@@ -32,14 +32,16 @@ class LaterWork:
         self._patched = {found.inode for path in trail.patched if (found := sight(path))}
         notes = [(r.time, r.event) for r in records if isinstance(r.event, Gap) and r.event.detail == _RECOVERING]
         self._recoveries = [clock.nanoseconds(time) for time, _ in notes]
-        self._noted_folders = {"" if path == "." else path for _, note in notes for path in note.paths}
+        self._noted_paths = {"" if path == "." else path for _, note in notes for path in note.paths}
         self._noted_ns = 0
         self._inodes: set[int] = set()
-        self._folders: set[str] = set()
+        # Theirs, and known to be only by a change time, which the next recovery could take for this one's.
+        self._unstamped: set[str] = set()
         for path in {"", *places, *(folder for place in places for folder in ancestors(place))}:
             if (found := sight(path)) and self._is_later(path, found):
                 self._inodes.add(found.inode)
-                self._folders.update([path] if is_folder(found.entry) else ())
+                if is_folder(found.entry) or found.inode in self._patched:
+                    self._unstamped.add(path)
 
     def _is_later(self, path: str, found: Sighting) -> bool:
         # The broker gives each file a recorded time, unless the crash came in the middle of a patch.
@@ -47,7 +49,7 @@ class LaterWork:
         if is_stamped and found.modified_ns > self._last_ns and found.modified_ns not in self._given_times:
             return True
         by_recovery = any(-_TICK_NS <= found.changed_ns - began <= _APPLY_NS for began in self._recoveries)
-        return found.changed_ns > self._crash_ns and (path in self._noted_folders or not by_recovery)
+        return found.changed_ns > self._crash_ns and (path in self._noted_paths or not by_recovery)
 
     def covers(self, path: str) -> bool:
         """Whether a person has changed the path since the crash. For a missing one, its folder must tell."""
@@ -58,15 +60,15 @@ class LaterWork:
 
     def expect(self, move: Move) -> None:
         """Recovery is about to make this move."""
-        if carried := set(map(move.carry, self._folders)) - self._folders:
-            self._folders |= carried
+        if carried := set(map(move.carry, self._unstamped)) - self._unstamped:
+            self._unstamped |= carried
             self._noted_ns = 0
 
     def note_recovery(self, real: RealTree) -> None:
         """Call it before each change and its commit. Else after a second crash, that change would look like theirs."""
         now_ns = clock.nanoseconds(clock.now())
         if now_ns - self._noted_ns > _APPLY_NS // 2:
-            folders = () if self._noted_ns else tuple(path or "." for path in sorted(self._folders))
-            for start in range(0, len(folders) or 1, _PATHS_PER_GAP):
-                real.gap(Gap("crash", paths=folders[start : start + _PATHS_PER_GAP], detail=_RECOVERING))
+            paths = () if self._noted_ns else tuple(path or "." for path in sorted(self._unstamped))
+            for start in range(0, len(paths) or 1, _PATHS_PER_GAP):
+                real.gap(Gap("crash", paths=paths[start : start + _PATHS_PER_GAP], detail=_RECOVERING))
             self._noted_ns = now_ns

@@ -19,6 +19,10 @@ def test_the_broker_keeps_its_promises_through_power_cuts(seed):
     assert cuts.cut_broker(seed, 12)["cuts"] == 12
 
 
+def test_a_second_recovery_keeps_a_persons_edit_of_a_file_that_was_being_patched():
+    assert cuts.cut_broker(101, only=131) == {"cuts": 1, "twice": 1, "with later edits": 1}
+
+
 def test_no_admission_is_lost_or_repeated_at_any_crash_point():
     assert admissions.cut_store(0)["cuts"] > 50
 
