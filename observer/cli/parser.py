@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from journal.errors import WrongCall
 from observer.cli import exits, values
-from observer.cli.flags import consuming, evidence, launching, operating, reviewing, witnessing, writing
+from observer.cli.flags import consuming, dashboard, evidence, launching, operating, reviewing, witnessing, writing
 from observer.cli.output import inert
 
 Parser = argparse.ArgumentParser
@@ -33,6 +33,7 @@ COMMANDS: dict[str, tuple[str, str, Callable[[Parser], object]]] = {
     "blame": ("blaming.blame", "say who wrote each line of a file", reviewing.blame),
     "undo": ("undoing.undo", "take an interval's changes back, and nobody else's", reviewing.undo),
     "checkout": ("blaming.checkout", "write the tree as it was into a new folder", reviewing.checkout),
+    "dashboard": ("dashboard.dashboard", "review the intervals in a browser, or write a report", dashboard.dashboard),
     "completion": ("completion.completion", "print a shell's completion script", reviewing.completion),
     "cat": ("review.cat", "print a stored content", lambda parser: parser.add_argument("sha256", type=values.sha256)),
     "export": ("evidence.export", "write an interval's evidence to a file", evidence.export),
