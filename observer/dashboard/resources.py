@@ -19,6 +19,8 @@ from observer.review import queries
 T = TypeVar("T")
 
 _LARGE_ANSWERS_KEPT, _VERIFICATIONS_KEPT = 2, 5000
+# How many of a shared workspace's latest intervals are searched for an open one of the same run.
+_NEARBY = 10
 
 
 class Question(Struct, frozen=True, forbid_unknown_fields=True):
@@ -75,7 +77,11 @@ def _kept(work: Callable[[Client, str], T], most: int) -> Callable[[str, str], T
 def _revision(client: Client, summary: Summary) -> str:
     """An open interval's window grows with each record in its workspaces, whoever makes it."""
     launch = summary.authority.launch
-    growing = () if summary.sealed else (summary.workspace, *(launch.share if launch else ()))
+    # A run's workspaces are sealed one after another.
+    nearby = (each for place in (launch.share if launch else ()) for each in client.log(place, limit=_NEARBY))
+    growing = [
+        each.workspace for each in (summary, *nearby) if each.id in (summary.id, *summary.run) and not each.sealed
+    ]
     lengths = (queries.gather(client, AskRows(place), NextRecord, object)[0].first for place in growing)
     return "-".join(map(str, (summary.status, summary.witnessing, *lengths)))
 

@@ -24,6 +24,10 @@ function diffBody({ lines, note }) {
   return [body, more, note && remark(note)];
 }
 
+function lineCounts([added, removed]) {
+  return [added && element("span.good", `+${number(added)}`), removed && element("span.bad", `−${number(removed)}`)];
+}
+
 function changeHeading(change, counts) {
   return [
     change.at && element("time.faint", exactClockText(change.at)),
@@ -58,8 +62,7 @@ function changesPanel(view, current) {
       if (!row.open) return;
       try {
         const diff = await askAbout(current(), "diff", { view, key: change.key });
-        const [added, removed] = diff.counts ?? [];
-        fill(counts, added && element("span.good", `+${number(added)}`), removed && element("span.bad", `−${number(removed)}`));
+        fill(counts, lineCounts(diff.counts ?? []));
         fill(body, diffBody(diff));
       } catch (error) {
         fill(body, failure(error));

@@ -32,8 +32,7 @@ function named(name, made) {
 function redraw(parent, ...children) {
   const focused = parent.contains(document.activeElement) && document.activeElement.dataset.name;
   fill(parent, ...children);
-  const successor = focused && [...parent.querySelectorAll("[data-name]")].find((each) => each.dataset.name === focused);
-  if (successor) successor.focus({ preventScroll: true });
+  if (focused) parent.querySelector(`[data-name="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
 }
 
 /** Arrow keys, Home and End move among the controls inside that match `selector`. */

@@ -35,16 +35,17 @@ function witnessCard(summary, { witnesses = [] }) {
     const headline = `${signers.length} of ${witnesses.length} cosigned`;
     return card("Witnesses", tone, headline, `Signatures checked; ${independent} independent of the broker.`);
   }
-  if (!summary.witnessing) return card("Witnesses", "plain", "None", "Nobody else has cosigned the broker's log.");
+  if (!summary.witnessing) return card("Witnesses", "plain", "None", "Nobody cosigns this broker's log.");
   const [tone, headline] = summary.witnessing === "witnessed" ? ["plain", "Witnessed"] : ["warn", "Unwitnessed"];
   return card("Witnesses", tone, headline, "By the broker's word: no cosignature was checked here.");
 }
 
 function confinementCard({ confinement, custody }) {
-  const key = custody === "user" ? "The key is the user's own." : "Another user holds the key.";
+  const key = custody === "user" ? "The user holds the key." : "Another user holds the key.";
   if (!confinement) return card("Agent", "warn", "Unconfined", `It could write around the broker. ${key}`);
   const network = { none: "No network.", proxy: "Network by proxy.", open: "Open network, not observed." };
-  return card("Agent", confinement.network === "open" ? "warn" : "good", "Sandboxed", `${network[confinement.network]} ${key}`);
+  const tone = confinement.network === "open" ? "warn" : "good";
+  return card("Agent", tone, "Sandboxed", `${network[confinement.network]} ${key}`);
 }
 
 function cards(summary, verification) {
@@ -58,8 +59,9 @@ function cards(summary, verification) {
 
 function factTable(title, facts) {
   const given = Object.entries(facts).filter(([, value]) => value !== null && value !== undefined && `${value}`);
-  const rows = given.map(([name, value]) => [element("dt", name), element("dd", [value].flat().map((each) => element("bdi", `${each}`)))]);
-  return element("section.facts", element("h2", title), element("dl", rows.flat()));
+  const words = (value) => [value].flat().map((each) => element("bdi", `${each}`));
+  const rows = given.flatMap(([name, value]) => [element("dt", name), element("dd", words(value))]);
+  return element("section.facts", element("h2", title), element("dl", rows));
 }
 
 function claimList(title, tone, lines = []) {
@@ -69,6 +71,7 @@ function claimList(title, tone, lines = []) {
 
 function factTables({ authority, counts, coverage, ...summary }) {
   const { policy, launch } = authority;
+  const lost = coverage.dropped ? `at least ${number(coverage.dropped)}` : "none known";
   const outcomes = Object.entries(counts).filter(([, count]) => count);
   return [
     factTable("Interval", {
@@ -80,7 +83,7 @@ function factTables({ authority, counts, coverage, ...summary }) {
       "Root after": summary.after_root,
       Requests: outcomes.map(([outcome, count]) => `${number(count)} ${outcome}`),
       "Versions read": summary.versions_read || null,
-      Coverage: `${plural(coverage.collected, "event")} collected, ${coverage.dropped ? "at least " : ""}${coverage.dropped} lost`,
+      Coverage: `${plural(coverage.collected, "event")} collected, ${lost} lost`,
     }),
     factTable("Authority", {
       Principal: `uid ${authority.principal}`,

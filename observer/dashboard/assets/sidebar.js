@@ -1,5 +1,7 @@
 // The workspace's intervals, newest first.
 
+const unbroken = (text) => text.replace(" ", "\u00a0");
+
 function intervalLink(interval, isCurrent) {
   const [tone, state] = VERIFICATION_STATES[verificationOf(interval).state];
   const [verdictTone, verdict] = VERDICTS[interval.verdict];
@@ -14,7 +16,7 @@ function intervalLink(interval, isCurrent) {
   const link = element(
     "a.interval",
     element("span.top", element("bdi.name", interval.name), element("time.faint", when)),
-    element("span.faint", counts.filter(Boolean).join(" · ")),
+    element("span.faint", counts.filter(Boolean).map(unbroken).join(" · ")),
     element("span.states", element(`span.state.${tone}`, state), element(`span.state.${verdictTone}`, verdict)),
   );
   return withAttributes(named(interval.id, link), { href: `#${interval.id}`, "aria-current": isCurrent });
@@ -22,7 +24,8 @@ function intervalLink(interval, isCurrent) {
 
 function brand(workspace) {
   const name = element("bdi.workspace", workspace.split("/").pop() || "/");
-  return element("div.brand", element("span.mark"), element("strong", "Observer"), withAttributes(name, { title: workspace }));
+  name.title = workspace;
+  return element("div.brand", element("span.mark"), element("strong", "Observer"), name);
 }
 
 function sidebarRows({ workspace, intervals, has_more }, currentId, showOlder) {

@@ -1,6 +1,7 @@
 // Where answers come from: the server, or the report itself.
 
 const embedded = JSON.parse(document.getElementById("embedded").textContent);
+const LEFT_OUT = { lines: [], note: "Left out of this report: see `observer diff`." };
 
 /** Session storage belongs to this tab and this port. The token leaves the address, so that a copied link lacks it. */
 function takeToken() {
@@ -12,7 +13,7 @@ function takeToken() {
 
 function askReport(about, { lane, key }) {
   if (about === "events") return embedded.events[lane];
-  if (about === "diff") return embedded.diff[key] ?? { lines: [], note: "Left out of this report: see `observer diff`." };
+  if (about === "diff") return embedded.diff[key] ?? LEFT_OUT;
   return embedded[about];
 }
 

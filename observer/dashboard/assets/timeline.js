@@ -26,7 +26,8 @@ function timelineRows({ start, slot_length, slots, lanes, spanned }, choose) {
       // By the root, so that one change still shows beside a thousand.
       bar.style.setProperty("--height", `${25 + 75 * Math.sqrt(count / tallest)}%`);
       const label = `${title}: ${number(count)} at ${exactClockText(from)}`;
-      return withAttributes(named(`${lane} ${slot}`, bar), { title: label, "aria-label": label, tabindex: index ? -1 : 0 });
+      withAttributes(bar, { title: label, "aria-label": label, tabindex: index ? -1 : 0 });
+      return named(`${lane} ${slot}`, bar);
     });
     const shades = lane === "gaps" ? spanned.map((slot) => placed(element("span.shade"), slot)) : [];
     const node = arrowKeys(element(`div.track.${tone}`, shades, bars), ".bar", "ArrowLeft", "ArrowRight");
