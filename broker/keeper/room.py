@@ -108,7 +108,9 @@ class Quota(Room):
         return size
 
     def left(self) -> int:
-        return min(self._wider.left(), self._quota() - self._used)
+        """Just over the quota, what stores no bytes still passes, so that the run that used it up can be undone."""
+        own = self._quota() - self._used
+        return min(self._wider.left(), own if own >= 0 else min(0, own + self.reserve // 2))
 
     def denial(self) -> Denied:
         if self._wider.left() < self.quota - self._used:
@@ -116,5 +118,5 @@ class Quota(Room):
         return Denied(
             NO_ROOM,
             f"this would take the workspace's history over its quota of {self.quota >> 20:,} MiB: "
-            "drop contents with `observer gc --before 1d`, or raise quota_gib under [storage] in broker.toml",
+            "drop contents with `observer gc --before TIME`, or raise quota_gib under [storage] in broker.toml",
         )

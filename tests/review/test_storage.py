@@ -153,6 +153,8 @@ def test_u4_a_run_over_its_quota_gets_a_clear_error_and_old_work_makes_room(site
     configure(site, "quota_gib = 0.02")
     refused = site.agent("head -c 30000000 /dev/urandom > huge", status=1)
     assert "No space left" in refused.stderr and "`observer gc`" in refused.stderr
+    site("undo", "--yes")
+    site("gc", "--before", "0s")
     site("open")
     assert "over its quota of 20 MiB" in site("write", "huge", stdin=os.urandom(30_000_000), status=1).stderr
     site("seal")
