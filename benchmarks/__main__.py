@@ -5,7 +5,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from benchmarks import commands, filesystems, gate, harness, system, witnessing, writes
+from benchmarks import commands, filesystems, gate, harness, review, system, witnessing, writes
 
 
 def main() -> None:
@@ -16,6 +16,8 @@ def main() -> None:
         "commands": lambda: commands.starts(scratch, small(), large()),
         "system": lambda: system.system_broker(scratch, small()),
         "gate": lambda: gate.git_differences(scratch),
+        "review": lambda: review.long_histories(scratch),
+        "growth": lambda: review.growth(scratch, large()),
         "log": lambda: witnessing.long_logs(scratch),
         "evidence": lambda: commands.evidence(scratch, small()),
     }

@@ -158,8 +158,8 @@ def test_u4_a_run_over_its_quota_gets_a_clear_error_and_old_work_makes_room(site
     site("open")
     assert "over its quota of 20 MiB" in site("write", "huge", stdin=os.urandom(30_000_000), status=1).stderr
     site("seal")
-    for _ in range(12):
-        site.agent("head -c 3000000 /dev/urandom > f")
+    for _ in range(14):
+        site.agent("head -c 2000000 /dev/urandom > f")
     assert stored_bytes(site) < 21 << 20
     assert "collected for room" in site("show", site.json("log")[-2]["id"]).stdout
     site("undo", "--yes")
