@@ -30,6 +30,9 @@ class Tidier:
             with closing(Collection(self._workspace, request, is_routine=is_routine)) as collection:
                 await in_own_thread(collection.prepare, end, trio.from_thread.check_cancelled)
                 collected = await self._lane.call(collection.finish)
+        if not request.dry_run:
+            self._used_when_packed = min(self._used_when_packed, collected.bytes_after)
+            self._used_when_collected = min(self._used_when_collected, collected.bytes_after)
         if collected.contents and not request.dry_run:
             counts = {"contents": collected.contents, "bytes": collected.content_bytes}
             log.info("contents_dropped", workspace=collected.workspace, purge=request.is_purge, **counts)
