@@ -161,7 +161,7 @@ def test_u4_a_run_over_its_quota_gets_a_clear_error_and_old_work_makes_room(site
     for _ in range(14):
         site.agent("head -c 2000000 /dev/urandom > f")
     assert stored_bytes(site) < 21 << 20
-    assert "collected for room" in site("show", site.json("log")[-2]["id"]).stdout
+    assert "collected for room" in site("show", site.json("log")[10]["id"]).stdout
     site("undo", "--yes")
     site("fsck")
 
