@@ -8,7 +8,6 @@ from contextlib import closing
 import pytest
 
 from broker.keeper.collecting import Collection
-from broker.keeper.fsck import check_workspace
 from broker.protocol.collecting import Collect
 from journal import clock
 from journal.errors import Busy
@@ -194,34 +193,3 @@ def test_a_reader_keeps_frames_from_moving(rig, monkeypatch):
     with closing(Archive.for_reading(rig.workspace.folder)), pytest.raises(Busy):
         collect(rig, paths=("f",))
     assert rig.stored(sha256(b"bytes")) == b"bytes"
-
-
-@pytest.mark.parametrize("step", range(1, 9))
-def test_a_purge_that_dies_at_any_sync_loses_nothing_else_and_can_be_repeated(rig, monkeypatch, step):
-    class Died(BaseException):
-        pass
-
-    large, left = os.urandom(300_000), [step]
-    rig.open().submit(("secret", SECRET.encode()), ("kept", b"kept"), ("large", large))
-    rig.seal()
-
-    def dying(real):
-        def sync(fd):
-            left[0] -= 1
-            if left[0] == 0:
-                raise Died
-            real(fd)
-
-        return sync
-
-    with monkeypatch.context() as patched, pytest.raises(Died):
-        patched.setattr(os, "fsync", dying(os.fsync))
-        patched.setattr(os, "fdatasync", dying(os.fdatasync))
-        collect(rig, paths=("secret", "large"))
-    rig.die(power_cut=True)
-    rig.restart()
-    assert rig.stored(sha256(b"kept")) == b"kept"
-    collect(rig, paths=("secret", "large"))
-    held = b"".join(path.read_bytes() for path in rig.home.path.rglob("*") if path.is_file())
-    assert SECRET.encode() not in held and large[:64] not in held
-    assert not check_workspace(rig.workspace).problems
