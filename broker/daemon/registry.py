@@ -144,6 +144,8 @@ class Registry:
             self.witnesses.require_some()
         top = place._replace(path=self.access.guard_of(workspace) or workspace)
         opening = opening._replace(ownership=await self.allowances[uid].in_thread(self.access.ownership, top))
+        # Only an undo names its chain, and it needs the old contents.
+        may_collect = chain is None
         if chain and (holder := self._chain_for(chain)) != chain:
             raise Busy(f"{holder.path} has an open interval and encloses {workspace}: seal that one first")
         chain = chain or self._chain_for(place)
@@ -151,7 +153,8 @@ class Registry:
         self._opening.append((chain, uid))
         try:
             lane = await self.lane(chain)
-            await self.tidiers[lane].make_room()
+            if may_collect:
+                await self.tidiers[lane].make_room()
             outcome: Summary | Exception
             async with trio.open_nursery() as nursery:
                 if report:

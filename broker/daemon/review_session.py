@@ -155,6 +155,8 @@ class ReviewSession(LogSession):
             jobs = [UndoJob(chain.lane.workspace, part, request.on_conflict) for chain, part in parts]
             for chain, part in parts:
                 self._check_may_undo(chain, part)
+                if tidier := self._registry.tidiers.get(chain.lane):
+                    tidier.hold_off()
             if request.plans is None or len(parts) > 1:
                 plans = [await chain.lane.call(job.plan) for (chain, _), job in zip(parts, jobs, strict=True)]
                 if request.plans is None:

@@ -12,7 +12,7 @@ from broker.protocol.collecting import Collect, Collected
 from journal.errors import ObserverError
 from journal.storage.archive import FRAMES, Archive
 
-_LOOK_SECONDS = 10
+_LOOK_SECONDS, _HOLD_SECONDS = 10, 600
 # Near its quota, a history is gone through again once it has grown by this share of it.
 _GROWTH = 0.05
 
@@ -23,6 +23,11 @@ class Tidier:
     def __init__(self, lane: Lane) -> None:
         self._lane, self._workspace = lane, lane.workspace
         self._used_when_collected = self._used_when_packed = 0
+        self._held_until = 0.0
+
+    def hold_off(self) -> None:
+        """Somebody is reading an undo's plan, and what it would restore must stay."""
+        self._held_until = trio.current_time() + _HOLD_SECONDS
 
     async def collect(self, request: Collect, *, is_routine: bool = False) -> Collected:
         async with self._lane.tidying:
@@ -34,7 +39,7 @@ class Tidier:
             self._used_when_packed = min(self._used_when_packed, collected.bytes_after)
             self._used_when_collected = min(self._used_when_collected, collected.bytes_after)
         if collected.contents and not request.dry_run:
-            counts = {"contents": collected.contents, "bytes": collected.content_bytes}
+            counts = {"contents": collected.contents, "bytes": collected.freed_bytes}
             log.info("contents_dropped", workspace=collected.workspace, purge=request.is_purge, **counts)
         return collected
 
@@ -65,9 +70,10 @@ class Tidier:
             await trio.sleep(_LOOK_SECONDS)
             if not (self._workspace.folder / FRAMES).exists():
                 continue
-            await self.make_room()
+            if self._workspace.open_intervals and trio.current_time() > self._held_until:
+                await self.make_room()
             if self._lane.is_idle and trio.current_time() > self._lane.last_used + _LOOK_SECONDS:
-                if not was_tried and is_overdue(self._workspace):
+                if not was_tried and trio.current_time() > self._held_until and is_overdue(self._workspace):
                     was_tried = True
                     await self._collect_by_routine()
                 async with self._lane.tidying:

@@ -42,19 +42,23 @@ class Collection:
         if not self._request.dry_run and not self._request.is_purge:
             pack_large(self._workspace, pause)
         self._purge = Purge(archive, self._request, self._workspace.path) if self._request.is_purge else None
-        self._inventory = Inventory(archive, self._purge.watch) if self._purge else Inventory(archive)
+        self._inventory = Inventory(archive)
         self._inventory.read(end, pause)
         if self._purge:
-            self._purge.search(self._inventory.held, pause)
+            self._purge.search_text(self._inventory, pause)
 
     def finish(self) -> Collected:
         request, inventory = self._request, self._inventory
         with self._workspace.at_rest() as real:
             journal = real.journal
             inventory.read(journal.end)
-            doomed = dict(self._purged(journal) if self._purge else self._expired(journal))
+            found = self._purge.found(inventory, journal.end) if self._purge else set()
+            doomed = dict(self._purged(journal, found) if self._purge else self._expired(journal))
+            if not self._purge and not request.before:
+                self._spare_bases(doomed)
             size = sum(inventory.held[sha256].stored_bytes for sha256 in doomed)
-            standing = self._purge.standing(journal.tree, doomed) if self._purge else []
+            size -= sum(inventory.held[sha256].size for sha256 in self._orphans(doomed))
+            standing = [path for path, entry in journal.tree.walk("") if entry.sha256 in found] if found else []
             if self._is_routine and size < _WORTHWHILE * self._room.used:
                 doomed, size = {}, 0
             if not request.dry_run and (doomed or inventory.unswept):
@@ -68,19 +72,18 @@ class Collection:
             self._workspace.path,
             request.dry_run,
             len(doomed),
-            size,
+            max(size, 0),
             [Version(s, (held := inventory.held[s]).path, held.time, held.stored_bytes, doomed[s]) for s in largest],
             standing,
             self._before,
             self._room.measure() - (size if request.dry_run else 0),
             self._room.quota,
+            sum(held.stored_bytes for s, held in inventory.held.items() if s not in doomed),
         )
 
-    def _purged(self, journal: Journal) -> Iterator[tuple[str, DropReason]]:
-        assert self._purge
+    def _purged(self, journal: Journal, found: set[str]) -> Iterator[tuple[str, DropReason]]:
         held = self._inventory.held
-        self._purge.search(held, lambda: None)
-        for sha256 in self._purge.found & held.keys():
+        for sha256 in found & held.keys():
             for interval, state in journal.intervals.items():
                 if held[sha256].record >= state.commitment.chain.length:
                     what = held[sha256].path or sha256
@@ -99,10 +102,23 @@ class Collection:
                 excess -= held.stored_bytes
                 yield sha256, "retention" if held.time < before else "quota"
 
-    def _drop(self, journal: Journal, doomed: dict[str, DropReason]) -> None:
+    def _orphans(self, doomed: dict[str, DropReason]) -> list[str]:
+        """A version that stays cannot go on as the difference from one that goes, and is then stored whole."""
+        return [s for s, held in self._inventory.held.items() if held.base in doomed and s not in doomed]
+
+    def _spare_bases(self, doomed: dict[str, DropReason]) -> None:
+        """A log's earlier versions cost hardly more than its last one."""
         held = self._inventory.held
-        # A version that stays cannot go on as the difference from one that goes.
-        orphans = [sha256 for sha256, each in held.items() if each.base in doomed and sha256 not in doomed]
+        for orphan in self._orphans(doomed):
+            bases = [orphan]
+            while held[bases[-1]].base in doomed:
+                bases.append(held[bases[-1]].base)
+            if sum(held[base].stored_bytes for base in bases[1:]) < 2 * held[orphan].size:
+                for base in bases[1:]:
+                    del doomed[base]
+
+    def _drop(self, journal: Journal, doomed: dict[str, DropReason]) -> None:
+        held, orphans = self._inventory.held, self._orphans(doomed)
         with ExitStack() as spooled:
             whole = []
             for sha256 in orphans:

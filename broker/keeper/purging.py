@@ -1,18 +1,21 @@
 """Finding the stored versions that hold a secret."""
 
+import hashlib
+import math
 import os
 import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from broker.protocol.collecting import MIN_TEXT_BYTES, Collect
+from journal.entries import is_folder
 from journal.errors import WrongCall
-from journal.paths import below, join
+from journal.paths import ancestors, below, join
 from journal.records import Record
-from journal.storage.archive import Archive, pieces
-from journal.storage.inventory import Held, named_in
+from journal.storage.archive import Archive, decode_record, pieces
+from journal.storage.frames import Kind
+from journal.storage.inventory import Inventory, named_in
 from journal.storage.rebuilt import Rebuilt
-from journal.tree.tree import Tree
 
 _PIECE_BYTES = 1 << 20
 _MAX_INFLATED_PIECES = 1024
@@ -25,24 +28,59 @@ class Purge:
             raise WrongCall(f"a text of under {MIN_TEXT_BYTES} bytes would be found almost anywhere")
         self._paths = [join(below(chain, request.workspace) or "", path) for path in request.paths]
         self._searched: set[str] = set()
-        self.found = set(request.digests)
+        self._digests, self._found = request.digests, set[str]()
 
-    def watch(self, record: Record) -> None:
-        if self._paths:
-            named = [*named_in(record), *((c.after.sha256, c.path) for c in record.changes if c.to and c.after)]
-            self.found.update(
-                sha256 for sha256, path in named if sha256 and any(below(top, path) is not None for top in self._paths)
-            )
-
-    def search(self, held: Mapping[str, Held], pause: Callable[[], None]) -> None:
-        """Only what an earlier call has not seen. A base comes before its deltas."""
-        unseen = sorted(held.keys() - self._searched, key=lambda s: held[s].position or 0) if self._text else ()
+    def search_text(self, inventory: Inventory, pause: Callable[[], None]) -> None:
+        """Only what an earlier call has not seen."""
         with Rebuilt(self._archive) as rebuilt:
-            for sha256 in unseen:
-                pause()
-                self._searched.add(sha256)
-                if self._in_delta(rebuilt, sha256) if held[sha256].base else self._in_whole(sha256):
-                    self.found.add(sha256)
+            for sha256 in inventory.bases_first() if self._text else ():
+                if sha256 not in self._searched:
+                    pause()
+                    self._searched.add(sha256)
+                    if self._in_delta(rebuilt, sha256) if inventory.held[sha256].base else self._in_whole(sha256):
+                        self._found.add(sha256)
+
+    def found(self, inventory: Inventory, end: int) -> set[str]:
+        """What is named takes along the versions that were made from it, and git's loose copies."""
+        self.search_text(inventory, lambda: None)
+        named = {*self._digests, *(self._versions_of_paths(end) if self._paths else ())}
+        for sha256 in inventory.bases_first():
+            if inventory.held[sha256].base in named:
+                named.add(sha256)
+        written = (pair for record in (self._records(end) if named else ()) for pair in named_in(record))
+        loose = {path.rpartition("objects/")[2]: sha256 for sha256, path in written if "objects/" in path}
+        whole = (sha256 for sha256 in named if sha256 in inventory.held and inventory.held[sha256].size <= _PIECE_BYTES)
+        copies = (loose.get(name) for sha256 in whole for name in self._blob_names(sha256))
+        return {*self._found, *named, *filter(None, copies)}
+
+    def _records(self, end: int) -> Iterator[Record]:
+        return (decode_record(payload) for kind, payload in self._archive.frames(end) if kind == Kind.RECORD)
+
+    def _versions_of_paths(self, end: int) -> Iterator[str]:
+        # The last record in which each place was one of the paths, before a folder's rename took it there.
+        until = dict.fromkeys(self._paths, math.inf)
+        moves = [
+            (each.seq, c.path, c.to) for each in self._records(end) for c in each.changes if c.to and is_folder(c.after)
+        ]
+        for seq, source, target in reversed(moves):
+            for place in [place for place, last in until.items() if last >= seq]:
+                if (inner := below(target, place)) is not None or below(place, target):
+                    until.setdefault(join(source, inner or ""), seq)
+        for record in self._records(end):
+            moved = ((c.after.sha256, c.path) for c in record.changes if c.to and c.after)
+            for sha256, path in (*named_in(record), *moved):
+                if sha256 and any(until.get(place, -1) >= record.seq for place in (*ancestors(path), path)):
+                    yield sha256
+
+    def _blob_names(self, sha256: str) -> Iterator[str]:
+        if (content := self._archive.content(sha256)) is None:
+            return
+        size = len(content) if isinstance(content, bytes) else os.fstat(content.fileno()).st_size
+        hashers = [hashlib.new(name, b"blob %d\0" % size, usedforsecurity=False) for name in ("sha1", "sha256")]
+        for piece in pieces(content):
+            for hasher in hashers:
+                hasher.update(piece)
+        yield from (f"{hasher.hexdigest()[:2]}/{hasher.hexdigest()[2:]}" for hasher in hashers)
 
     def _in_whole(self, sha256: str) -> bool:
         def read() -> Iterator[bytes]:
@@ -58,7 +96,7 @@ class Purge:
         spans = [(max(0, offset - margin), offset + len(data) + margin) for offset, data in delta.extents]
         return any(
             self._is_in(os.pread(fd, min(_PIECE_BYTES, end - at), at) for at in range(start, end, _PIECE_BYTES))
-            for start, end in ([(0, delta.size)] if delta.base in self.found else spans)
+            for start, end in ([(0, delta.size)] if delta.base in self._found else spans)
         )
 
     def _is_in(self, parts: Iterable[bytes]) -> bool:
@@ -68,10 +106,6 @@ class Purge:
             if self._text in window:
                 return True
         return False
-
-    @staticmethod
-    def standing(tree: Tree, purged: Collection[str]) -> list[str]:
-        return [path for path, entry in tree.walk("") if entry.sha256 in purged] if purged else []
 
 
 def _inflated(parts: Iterable[bytes]) -> Iterator[bytes]:

@@ -40,7 +40,7 @@ class Collected(Struct, frozen=True):
     workspace: str
     dry_run: bool
     contents: int
-    content_bytes: int
+    freed_bytes: int
     # The largest of them.
     largest: list[Version]
     # Paths that still hold a purged version.
@@ -49,3 +49,5 @@ class Collected(Struct, frozen=True):
     bytes_before: int
     bytes_after: int
     quota_bytes: int
+    # Of the contents that stay.
+    kept_bytes: int

@@ -1,6 +1,7 @@
 """What a workspace's store holds, and when each content was last needed."""
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from msgspec import Struct, msgpack
@@ -24,12 +25,14 @@ class Held(Struct, gc=False):
     path: str = ""
     # None for a content in a file of its own.
     position: int | None = None
+    # Of a delta: what it is made from, and how large it is whole.
     base: str = ""
+    size: int = 0
 
 
 class Inventory:
-    def __init__(self, archive: Archive, watch: Callable[[Record], None] = lambda _: None) -> None:
-        self._archive, self._watch = archive, watch
+    def __init__(self, archive: Archive) -> None:
+        self._archive = archive
         self._reached, self._time, self._length = START, "", 0
         self.held: dict[str, Held] = {}
         # They hold frames of contents that were dropped.
@@ -47,12 +50,25 @@ class Inventory:
             if kind == Kind.RECORD:
                 self._follow(decode_record(payload))
             elif kind in (Kind.CONTENT, Kind.PACKED, Kind.DELTA):
-                base = msgpack.decode(payload[DIGEST_BYTES:], type=Delta).base if kind == Kind.DELTA else ""
-                held = Held(len(payload), self._time or clock.now(), self._length, "", position, base)
-                self.held[payload[:DIGEST_BYTES].hex()] = held
+                new = Held(0, self._time or clock.now(), self._length)
+                held = self.held.setdefault(payload[:DIGEST_BYTES].hex(), new)
+                held.stored_bytes, held.position = len(payload), position
+                if kind == Kind.DELTA:
+                    delta = msgpack.decode(payload[DIGEST_BYTES:], type=Delta)
+                    held.base, held.size = delta.base, delta.size
             elif kind == Kind.DROPPED:
                 self._forget(msgpack.decode(payload, type=Dropped))
         self._reached = end
+
+    def bases_first(self) -> Iterator[str]:
+        """Each content, with the deltas on it right behind it."""
+        built_on = defaultdict(list)
+        for sha256, held in self.held.items():
+            built_on[held.base if held.base in self.held else ""].append(sha256)
+        pending = built_on.pop("", [])
+        while pending:
+            yield (sha256 := pending.pop())
+            pending += built_on.pop(sha256, ())
 
     def _list_files(self) -> None:
         for file in os.scandir(self._archive.folder / CONTENTS):
@@ -65,9 +81,11 @@ class Inventory:
         if isinstance(record.event, Request) and record.changes:
             self.last_work = self._openings.setdefault(record.event.interval, record.seq)
         for sha256, path in named_in(record):
+            # One that was stored whole later stands behind its records.
+            if sha256 not in self.held and self._archive.has_content(sha256, 0):
+                self.held[sha256] = Held(0, record.time, record.seq)
             if held := self.held.get(sha256):
                 held.time, held.record, held.path = record.time, record.seq, path
-        self._watch(record)
 
     def _forget(self, dropped: Dropped) -> None:
         for name in dropped.digests:
@@ -75,7 +93,7 @@ class Inventory:
             if held and held.position is not None:
                 self.unswept.add(segment_of(held.position))
                 held.position, held.base = None, ""
-                if not self._archive.has_file(name.hex()):
+                if dropped.reason != "rebased" and not self._archive.has_file(name.hex()):
                     del self.held[name.hex()]
 
 

@@ -21,7 +21,7 @@ from observer.review.lines import is_binary
 
 def _columns(step: Step | None, *, relative: bool) -> tuple[str, ...]:
     if not step:
-        return "", "unrecorded", "", ""
+        return "", "unknown", "", ""
     process = f"{posixpath.basename(step.peer.executable or 'pid')}:{step.peer.pid}" if step.peer else ""
     return (step.interval or "")[:SHORT_ID], step.agent, process, times.shown(step.time, relative=relative)
 

@@ -5,10 +5,12 @@ import os
 import re
 import sys
 from argparse import Namespace
+from collections.abc import Iterator
 
 from broker.protocol.collecting import MAX_TEXT_BYTES, Collect, Collected
 from journal.errors import WrongCall
 from observer.cli import options, output, times
+from observer.cli.exits import REFUSED, YES
 from observer.cli.output import plural
 from observer.cli.selecting import path_in_workspace
 from observer.client.blocking import Client
@@ -16,7 +18,7 @@ from observer.client.core import Call
 from observer.client.places import absolute
 
 
-def gc(arguments: Namespace) -> None:
+def gc(arguments: Namespace) -> int:
     named = arguments.purge or ()
     if arguments.before and (named or arguments.purge_text):
         raise WrongCall("--before goes with no purge: a purge takes versions of any age")
@@ -28,7 +30,8 @@ def gc(arguments: Namespace) -> None:
     request = Collect(workspace, arguments.dry_run, arguments.before, tuple(paths), tuple(digests), text.hex())
     with Client() as client:
         collected = client.perform(Call(request, Collected))
-    output.report(arguments.json, collected, *_lines(collected))
+    output.report(arguments.json, collected, *_lines(collected, is_purge=request.is_purge))
+    return REFUSED if request.is_purge and not collected.contents else YES
 
 
 def _secret() -> bytes:
@@ -48,23 +51,18 @@ def _size(count: float) -> str:
     return f"{count / scale:.1f} {unit}" if scale else f"{count} B"
 
 
-def _lines(done: Collected) -> list[str]:
-    lines = [
-        f"{_size(each.stored_bytes):>10}  {each.sha256[:12]}  {times.shown(each.time, relative=True):<15}"
-        f"  {each.reason:<9}  {each.path}"
-        for each in done.largest
-    ]
+def _lines(done: Collected, *, is_purge: bool) -> Iterator[str]:
+    for each in done.largest:
+        age = times.shown(each.time, relative=True)
+        yield f"{_size(each.stored_bytes):>10}  {each.sha256[:12]}  {age:<15}  {each.reason:<9}  {each.path}"
     if more := done.contents - len(done.largest):
-        lines.append(f"{'':>10}  and {plural(more, 'smaller one')}")
-    verb, holds = ("would drop", "would hold") if done.dry_run else ("dropped", "holds")
-    what = (
-        f"{verb} {plural(done.contents, 'content')}, {_size(done.content_bytes)}"
-        if done.contents
-        else "nothing to drop"
-    )
-    lines.append(f"{what}; the history {holds} {_size(done.bytes_after)} of its {_size(done.quota_bytes)}")
+        yield f"{'':>10}  and {plural(more, 'smaller one')}"
+    verb, holds = ("would drop", "would hold") if done.dry_run and done.contents else ("dropped", "holds")
+    what = f"{verb} {plural(done.contents, 'content')}, freeing {_size(done.freed_bytes)}"
+    what = what if done.contents else "no stored version matches" if is_purge else "nothing to drop"
+    yield f"{what}; the history {holds} {_size(done.bytes_after)} of its {_size(done.quota_bytes)}"
+    if not is_purge and done.kept_bytes > done.quota_bytes // 2:
+        yield f"{_size(done.kept_bytes)} stay for recent work; `observer gc --before 0s` drops that too"
     if done.standing:
-        lines.append(
-            f"still in the workspace: {output.listed(done.standing)}. Change that outside a run, or it is stored again"
-        )
-    return lines
+        yield f"still in the workspace: {output.listed(done.standing)}"
+        yield "change that yourself, since a run or an undo that replaces it stores it again"

@@ -139,10 +139,9 @@ def say_stat(client: Client, parts: Iterable[Compared], screen: Screen) -> None:
         screen.say(f" {name:<{width}} | {sizes or f'{added + removed:>4} '}", *bars)
     for line in folded:
         screen.say((f" {line}", "dim"))
+    files_text = plural(len({name for name, *_ in rows}), "file")
     added, removed = sum(row[1] for row in rows), sum(row[2] for row in rows)
-    screen.say(
-        f" {plural(len(rows), 'file')} changed, {plural(added, 'insertion')}(+), {plural(removed, 'deletion')}(-)"
-    )
+    screen.say(f" {files_text} changed, {plural(added, 'insertion')}(+), {plural(removed, 'deletion')}(-)")
 
 
 def _as_json(client: Client, part: Compared, arguments: Namespace) -> dict[str, object]:

@@ -106,7 +106,7 @@ def _merge(conflict: Conflict, contents: Contents) -> bytes | None:
 
 def _obstacle(plans: Sequence[UndoPlan], merges: Merges, on_conflict: str) -> str | None:
     if missing := [path for plan in plans for path in plan.missing]:
-        return f"the earlier bytes of {listed(missing)} are not stored; name the other paths to undo only those"
+        return f"the earlier bytes of {listed(missing)} are not stored; --skip undoes the rest, outside git's folders"
     unsettled = [
         each.path for plan in plans for each in plan.conflicts if Merged(plan.workspace, each.path) not in merges
     ]

@@ -13,7 +13,7 @@ from observer.review.contents import Contents
 
 class Blamed(NamedTuple):
     text: bytes
-    # None for a line that no record explains: it is older than the history, or was written between intervals.
+    # None for a line that no record explains: it is older than the stored versions, or was written between intervals.
     step: Step | None
 
 

@@ -193,3 +193,45 @@ def test_a_reader_keeps_frames_from_moving(rig, monkeypatch):
     with closing(Archive.for_reading(rig.workspace.folder)), pytest.raises(Busy):
         collect(rig, paths=("f",))
     assert rig.stored(sha256(b"bytes")) == b"bytes"
+
+
+def test_a_purge_by_path_follows_folders_and_takes_copies_along(site):
+    (site.workspace / "given").write_text(SECRET)
+    site.host("git init -q")
+    site.agent("mkdir conf; cp given conf/.env; git add conf; mv conf config; mkdir conf; echo other > conf/.env")
+    assert "no stored version matches" in site("gc", "--purge", "config/.emv", status=1).stdout
+    done = site.json("gc", "--purge", "config/.env")
+    assert sorted(each["path"].split("/")[0] for each in done["largest"]) == [".git", "conf"]
+    assert site("cat", sha256(b"other\n")).stdout == "other\n"
+    site("gc", "--purge-text", stdin=SECRET.encode(), status=1)
+
+
+def test_a_text_is_found_in_what_builds_on_a_version_that_was_stored_whole_later(site):
+    (site.workspace / "given").write_text(SECRET)
+    times = []
+    for source in ("echo first", "cat given", "echo third", "echo fourth", "echo fifth"):
+        site.agent(f"{source} >> log")
+        times.append(clock.now())
+    assert site.json("gc", "--before", times[2])["contents"]
+    assert {each["path"] for each in site.json("gc", "--purge-text", stdin=SECRET.encode())["largest"]} == {"log"}
+    assert not files_holding(site, SECRET.encode())
+
+
+def test_an_undo_never_collects_what_it_is_about_to_restore(site):
+    configure(site, "quota_gib = 0.004")
+    site.host("head -c 3400000 /dev/urandom > thesis")
+    before = root_of(site.workspace)
+    site.agent("rm thesis")
+    removal = site.json("show")["id"]
+    site.agent("touch other; rm other")
+    site("broker", "stop")
+    site("undo", "--yes", removal)
+    assert root_of(site.workspace) == before
+
+
+def test_a_growing_files_versions_stay_unless_a_time_is_named(site):
+    configure(site, "keep_days = 0.0000001")
+    site.host("head -c 600000 /dev/urandom > log")
+    for _ in range(3):
+        site.agent("echo line >> log")
+    assert site.json("gc")["contents"] == 0

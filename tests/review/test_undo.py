@@ -221,3 +221,19 @@ class TestGit:
         site.agent("echo more >> f; git commit -qam three")
         assert "linked goes back" in undo(site).stdout
         assert site.host("git fsck --strict 2>&1; git status -s; git log --format=%s") == "two\none\n"
+
+
+def test_skip_gets_past_a_moved_file_that_a_person_has_changed(site):
+    site.host("echo theirs > a")
+    site.agent("mv a b; echo agent > other")
+    site.host("echo more >> b")
+    assert "--skip undoes the rest" in undo(site, "--force", status=1).stderr
+    undo(site, "--skip")
+    assert {path.name: path.read_text() for path in site.workspace.iterdir()} == {"b": "theirs\nmore\n"}
+
+
+def test_the_plan_knows_a_packed_branch(site):
+    commit = "git -c user.name=Test -c user.email=test@example.invalid commit -q --allow-empty -m"
+    site.host(f"git init -q -b main; {commit} first; git pack-refs --all")
+    site.agent(f"{commit} second")
+    assert "main goes back from" in site("undo", "--dry-run").stdout

@@ -34,11 +34,16 @@ def judge(
 ) -> GitFolder:
     """`courses` are those in `folder`, and `began` is the tree before the selection."""
     branches = [
-        Branch(name, *(_commit_in(path, entry, read) for entry in (course.before, course.after)))
+        Branch(
+            name,
+            _commit_in(path, course.before, read) or _packed_commit(folder, name, began, read),
+            _commit_in(path, course.after, read) or _packed_commit(folder, name, now, read),
+        )
         for path, course in sorted(courses.items())
         if (name := below(join(folder, "refs/heads"), path))
         and any(e and e.sha256 for e in (course.before, course.after))
     ]
+    branches = [branch for branch in branches if branch.before != branch.after]
     if is_partial:
         return GitFolder(folder, "only some paths are undone", branches)
     other = next(_changed_by_others(folder, courses, began, now, read), None)
@@ -48,6 +53,12 @@ def judge(
 def _commit_in(path: str, entry: Entry | None, read: Read) -> str | None:
     data = read(path, entry) if entry and entry.sha256 and entry.size <= _MAX_REF_BYTES else None
     return data.decode(errors="replace").strip() if data else None
+
+
+def _packed_commit(folder: str, branch: str, tree: Tree, read: Read) -> str | None:
+    entry = tree.entry(path := join(folder, "packed-refs"))
+    lines = (read(path, entry) or b"" if entry else b"").decode(errors="replace").splitlines()
+    return next((line.split()[0] for line in lines if line.endswith(f" refs/heads/{branch}")), None)
 
 
 def _changed_by_others(folder: str, courses: Mapping[str, Course], began: Tree, now: Tree, read: Read) -> Iterator[str]:

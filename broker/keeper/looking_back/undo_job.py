@@ -62,23 +62,20 @@ class UndoJob:
                 Steps(History(archive, journal.end)), part.windows, part.prefix, part.paths, journal.tree, read
             )
             reversal.decide(self._on_conflict)
+            if self._on_conflict == "skip":
+                reversal.skip(self._missing(reversal, journal))
             dependents = reversal.dependents(lambda interval: summarize(journal, interval).counts.accepted)
         if len(reversal.targets) > MAX_CHANGES // 2:
             raise Refused(
                 f"one undo holds at most {MAX_CHANGES // 2:,} paths, and this has more: undo it folder by folder"
             )
-        standing = self._standing(reversal)
         plan = UndoPlan(
             part.workspace,
             part.interval,
             [Net(local(path), reversal.now.entry(path), entry) for path, entry in sorted(reversal.targets.items())],
             [replace(conflict, path=local(path)) for path, conflict in sorted(reversal.conflicts.items())],
             sorted(map(local, reversal.kept)),
-            [
-                local(operation.path)
-                for operation, entry in reversal.operations()
-                if entry and entry.sha256 and entry.sha256 not in standing and not journal.has_content(entry.sha256)
-            ],
+            list(map(local, self._missing(reversal, journal))),
             [replace(folder, path=local(folder.path)) for folder in reversal.git],
         )
         # Who has read what may grow meanwhile, and so may a refreshed index change, without its being another plan.
@@ -89,6 +86,14 @@ class UndoJob:
             for each in dependents
         ]
         return plan, reversal
+
+    def _missing(self, reversal: Reversal, journal: Archive) -> list[str]:
+        standing = self._standing(reversal)
+        return [
+            operation.path
+            for operation, entry in reversal.operations()
+            if entry and entry.sha256 and entry.sha256 not in standing and not journal.has_content(entry.sha256)
+        ]
 
     @staticmethod
     def _standing(reversal: Reversal) -> dict[str | None, str]:

@@ -109,6 +109,14 @@ class Reversal:
                 return
         del self.targets[folder]
 
+    def skip(self, unstored: Sequence[str]) -> None:
+        """Never a part of a git folder, which goes back whole."""
+        whole = [folder.path for folder in self.git if not folder.left_because]
+        for path in unstored:
+            if not is_within(path, whole):
+                self._conflict(path, "cannot come back, since its earlier bytes are not stored")
+                del self.targets[path]
+
     def merge(self, path: str, sha256: str, size: int) -> None:
         """The selection's change of mode goes too, unless somebody has set another since."""
         course, held = self.courses[path], self.now.entry(path)
