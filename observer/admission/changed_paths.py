@@ -1,6 +1,6 @@
-"""A policy's `scope` and `forbidden`, held against what the records changed."""
+"""A policy's `scope` and `forbidden`, held against what the records changed and what differs between commits."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from posixpath import normpath
 
 from journal.entries import Change, Entry, is_folder
@@ -10,6 +10,7 @@ from journal.verify import Verified
 from observer.admission.constraints import covers, show
 from observer.admission.documents import AdmissionPolicy
 from observer.admission.history import History, Step
+from observer.admission.layout import Layout, placed
 from observer.admission.places import Place
 
 # A refusal names this many paths for each rule, and counts the rest.
@@ -20,8 +21,12 @@ def is_gits_own(path: str) -> bool:
     return ".git" in path.split("/")
 
 
+def _is_anchored(pattern: str) -> bool:
+    return "/" in pattern.rstrip("/")
+
+
 def _can_match_below(pattern: str, folder: str) -> bool:
-    if "/" not in pattern.rstrip("/"):
+    if not _is_anchored(pattern):
         return True
     parts, names = pattern.strip("/").split("/"), folder.split("/")
     for depth in range(1, min(len(parts), len(names)) + 1):
@@ -35,12 +40,14 @@ def _can_match_below(pattern: str, folder: str) -> bool:
 class _Judge:
     """Of one interval's window. It keeps the first objection to each path."""
 
-    def __init__(self, part: Verified, policy: AdmissionPolicy, is_first: bool) -> None:
-        self._commitment, self._policy, self._is_first = part.commitment, policy, is_first
+    def __init__(self, part: Verified, policy: AdmissionPolicy, folder: str | None) -> None:
+        """`folder` is where the workspace lies, or None if it is one apart."""
+        self._commitment, self._policy, self._folder = part.commitment, policy, folder
         workspace = part.commitment.authority.workspace
-        self._where = "" if is_first else f" in {workspace}"
+        self._where = f" in {workspace}" if folder is None else ""
         # The git folder of a linked worktree is a workspace of its own.
-        self._top = ".git" if not is_first and (is_gits_own(workspace) or workspace.endswith(".git")) else ""
+        is_git_folder = is_gits_own(workspace) or workspace.endswith(".git")
+        self._top = folder if folder is not None else ".git" if is_git_folder else ""
         # `*.lock` is not meant for .git/index.lock: in there, only patterns that name .git count.
         self._patterns = {False: policy.forbidden, True: tuple(filter(is_gits_own, policy.forbidden))}
         self._globs = {in_git: Globs(patterns) for in_git, patterns in self._patterns.items()}
@@ -49,8 +56,7 @@ class _Judge:
         self.forbidden: dict[str, str] = {}
 
     def _in_workspace(self, chain_path: str) -> str | None:
-        path = below(self._commitment.prefix, chain_path)
-        return join(self._top, path) if path else None
+        return placed(self._top, self._commitment, chain_path)
 
     def follow(self, step: Step) -> None:
         change = step.change
@@ -72,7 +78,7 @@ class _Judge:
         scope = self._policy.scope
         if scope is None or is_gits_own(path):
             return
-        if self._is_first:
+        if self._folder is not None:
             is_within = covers(scope, [path]) or _makes_way(step.change, path, scope)
         else:
             is_within = self._policy.authority.share is not None
@@ -96,6 +102,9 @@ class _Judge:
         granted = self._commitment.authority.policy
         # The broker has held the real contents against these.
         enforced = (*granted.hide, *(() if granted.allow else granted.deny)) if step.is_own else ()
+        if self._folder:
+            # It anchored them at its own workspace, and the policy's start further up.
+            enforced = tuple(pattern for pattern in enforced if not _is_anchored(pattern))
         for pattern in self._patterns[is_gits_own(folder)]:
             if pattern not in enforced and _can_match_below(pattern, folder):
                 self.forbidden.setdefault(
@@ -109,14 +118,30 @@ def _makes_way(change: Change, path: str, scope: Sequence[str]) -> bool:
     return change.op == "mkdir" and not change.before and any(below(path, normpath(folder)) for folder in scope)
 
 
-def path_objections(verified: Verified, history: History, policy: AdmissionPolicy) -> Iterator[str]:
+def _named(rule: str, objections: Sequence[str]) -> Iterator[str]:
+    yield from (f"{rule}: expected {objection}" for objection in objections[:MAX_NAMED])
+    if len(objections) > MAX_NAMED:
+        yield f"{rule}: and {len(objections) - MAX_NAMED:,} more"
+
+
+def path_objections(verified: Verified, history: History, policy: AdmissionPolicy, layout: Layout) -> Iterator[str]:
     if policy.scope is None and not policy.forbidden:
         return
     for part in verified.parts:
-        judge = _Judge(part, policy, part is verified)
+        judge = _Judge(part, policy, layout.folder_of(part.commitment))
         for step in history.steps[part.commitment.interval]:
             judge.follow(step)
-        for rule, found in (("scope", judge.beyond_scope), ("forbidden", judge.forbidden)):
-            yield from (f"{rule}: expected {objection}" for objection in list(found.values())[:MAX_NAMED])
-            if len(found) > MAX_NAMED:
-                yield f"{rule}: and {len(found) - MAX_NAMED:,} more"
+        yield from _named("scope", [*judge.beyond_scope.values()])
+        yield from _named("forbidden", [*judge.forbidden.values()])
+
+
+def difference_objections(paths: Iterable[str], policy: AdmissionPolicy) -> Iterator[str]:
+    """Of the paths that differ between two commits, whatever the records say of them."""
+    globs, beyond_scope, forbidden = Globs(policy.forbidden), [], []
+    for path in paths:
+        if policy.scope is not None and not covers(policy.scope, [path]):
+            beyond_scope.append(f"no change beyond {show(policy.scope)}, but the commits differ at {path}")
+        if pattern := globs.match(path):
+            forbidden.append(f"no change to {pattern}, but the commits differ at {path}")
+    yield from _named("scope", beyond_scope)
+    yield from _named("forbidden", forbidden)

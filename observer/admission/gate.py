@@ -11,12 +11,13 @@ from journal.errors import BadEvidence, Refused, Undecidable, WrongCall
 from journal.log.handover import TrustedKeys
 from journal.log.heads import LogProof, Trust
 from journal.verify import Verified, check_checkpoint, verify
-from observer.admission.changed_paths import path_objections
+from observer.admission.changed_paths import difference_objections, path_objections
 from observer.admission.constraints import Constraints
 from observer.admission.documents import AdmissionPolicy, Declaration, DeclaredHead
 from observer.admission.expectations import Expectations
 from observer.admission.git.explaining import Explanation, GitRange, explain
 from observer.admission.history import History
+from observer.admission.layout import Layout
 from observer.admission.policy import lacking_witnesses
 from observer.admission.policy import objections as objections
 from observer.admission.published import heads_agree, too_far_apart
@@ -79,8 +80,10 @@ def admit_all(
     intervals = [run.commitment.interval for run in runs]
     if not runs or len(set(intervals)) < len(runs):
         raise WrongCall("name at least one bundle, and each interval only once")
-    about_paths = [list(path_objections(run, history, rules)) for run in runs]
-    explanation = explain(git, runs, history, rules.autocrlf) if git else None
+    layout = Layout(runs, git.subfolder if git else "")
+    about_paths = [list(path_objections(run, history, rules, layout)) for run in runs]
+    explanation, differing = explain(git, runs, history, rules.autocrlf) if git else (None, [])
+    about_differences = list(difference_objections(differing, rules))
     unobserved = explanation.unobserved if explanation else {}
     # All of a user's unconfined clients are one actor, so only a run's name stands for its own records alone.
     together = {run.commitment.actor for run in runs if run.commitment.confinement}
@@ -102,6 +105,7 @@ def admit_all(
             if not found:
                 # At once, so that the next run finds this one's declaration used. A refusal rolls it back.
                 admissions += _add(run, declaration, explanation, has_command, transaction)
+        reasons += about_differences
         if explanation and unobserved:
             reasons.append(explanation.objection)
         if reasons:

@@ -205,3 +205,37 @@ def test_a_hostile_repository_runs_nothing_and_hides_nothing(site, monkeypatch):
     monkeypatch.setattr(objects, "MAX_COMPARED", 1000)
     with pytest.raises(Undecidable, match="over 1,000 entries"):
         explain(GitRange(f"base..{commit(bomb)}", site.workspace), [], History(), autocrlf=False)
+
+
+def test_the_policy_s_paths_start_at_the_top_whichever_workspace_changed_them(site, client):
+    start(site, files("src/a", "deploy/src/x"))
+    with client.open(site.workspace) as outer:
+        outer.write("src/a", b"1")
+        inner = client.open(site.workspace / "deploy")
+    with inner:
+        inner.write("src/x", b"2")
+    first, second = (site.export(each.id, name=each.id) for each in (outer, inner))
+    site.host(COMMIT)
+    store, git = site.store(), ("--git", "base..HEAD")
+    for rule in ("forbidden = ['/deploy']", "scope = ['src']"):
+        rules = policy(site, LENIENT + rule)
+        assert "changed deploy/src/x" in site("admit", first, second, "--store", store, *rules, status=1).stderr
+        assert "changed deploy/src/x" in refusal(site, second, store, *rules, *git, "--subfolder", "deploy")
+        assert "the commits differ at deploy/src/x" in refusal(site, first, store, *rules, *git)
+    assert unobserved(site, first, second, rules=LENIENT + "scope = ['src/a', 'deploy']\nforbidden = ['/src/x']") == {}
+
+
+def test_a_run_s_own_deny_pattern_does_not_stand_for_one_from_further_up(site):
+    start(site, files("sub/a/key"))
+    site.agent(
+        "mv a b",
+        "-C",
+        site.workspace / "sub",
+        "--deny",
+        "/sub/a/key",
+        "--bundle",
+        site.out / "bundle",
+        cwd=site.workspace / "sub",
+    )
+    options = (*policy(site, "forbidden = ['/sub/a/key']"), "--git", "base..base", "--subfolder", "sub")
+    assert "a folder whose contents" in refusal(site, site.out / "bundle", site.store(), *options)

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from posixpath import normpath
 from typing import NamedTuple
 
 import msgspec
@@ -12,13 +11,13 @@ from msgspec.structs import replace
 
 from journal.entries import Change
 from journal.errors import WrongCall
-from journal.paths import below, join, path_fault, spell
 from journal.verify import Verified
 from observer.admission.git.attributes import Attributes
 from observer.admission.git.forms import Forms
 from observer.admission.git.objects import Commit, Objects, open_objects
 from observer.admission.git.replay import Replay
 from observer.admission.history import History
+from observer.admission.layout import Layout, placed
 
 
 class GitRange(NamedTuple):
@@ -55,22 +54,21 @@ def commits_of(git: GitRange) -> str:
         return _resolve(objects, git.spec)[2]
 
 
-def explain(git: GitRange, runs: Sequence[Verified], history: History, autocrlf: bool) -> Explanation:
-    subfolder = "" if (normal := normpath(git.subfolder)) == "." else spell(os.fsencode(normal))
-    if subfolder and (fault := path_fault(subfolder)):
-        raise WrongCall(f"'{git.subfolder}' is no folder of the repository: {fault}")
+def explain(git: GitRange, runs: Sequence[Verified], history: History, autocrlf: bool) -> tuple[Explanation, list[str]]:
+    """With all the paths that differ."""
+    layout = Layout(runs, git.subfolder)
     with ExitStack() as cleanup:
         objects = cleanup.enter_context(open_objects(os.fspath(git.repository)))
         base, head, commits = _resolve(objects, git.spec)
         # The base's attributes: whoever made the head could have chosen its own.
         replay = Replay(base, Forms(objects, Attributes(base, autocrlf, cleanup)))
-        for change in _observed(runs, history, subfolder):
+        for change in _observed(runs, history, layout):
             replay.apply(change)
         faults = {path: replay.fault(path, head) for path in sorted(base.differences(head))}
-    return Explanation(commits, len(faults), {path: fault for path, fault in faults.items() if fault})
+    return Explanation(commits, len(faults), {path: fault for path, fault in faults.items() if fault}), [*faults]
 
 
-def _observed(runs: Sequence[Verified], history: History, subfolder: str) -> Iterator[Change]:
+def _observed(runs: Sequence[Verified], history: History, layout: Layout) -> Iterator[Change]:
     """The runs' own changes to their first workspaces, as they happened, and by their paths in the repository."""
     found: list[tuple[int, int, Change]] = []
     # The log orders windows, and a chain orders the records of those that overlap on it.
@@ -81,16 +79,9 @@ def _observed(runs: Sequence[Verified], history: History, subfolder: str) -> Ite
         if start.length >= end:
             rank = run.proof.commitment.index
         stretches[start.id] = rank, max(end, run.seal.chain.length)
-        top = _top_of(run, runs)
+        folder = layout.folder_of(run.commitment) or ""
         for step in history.steps[run.commitment.interval]:
             if step.is_own:
-                path, *to = (join(subfolder, below(top, each) or "") for each in step.change.paths)
+                path, *to = (placed(folder, run.commitment, each) or folder for each in step.change.paths)
                 found.append((rank, step.seq, replace(step.change, path=path, to="".join(to))))
     return (change for *_, change in sorted(found, key=lambda each: each[:2]))
-
-
-def _top_of(run: Verified, runs: Sequence[Verified]) -> str:
-    """Where the repository lies in the run's chain: at the outermost of the given workspaces that holds this one."""
-    own = run.commitment
-    prefixes = (other.commitment.prefix for other in runs if other.commitment.chain.id == own.chain.id)
-    return min((prefix for prefix in prefixes if below(prefix, own.prefix) is not None), key=len)
