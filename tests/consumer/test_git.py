@@ -239,3 +239,14 @@ def test_a_run_s_own_deny_pattern_does_not_stand_for_one_from_further_up(site):
     )
     options = (*policy(site, "forbidden = ['/sub/a/key']"), "--git", "base..base", "--subfolder", "sub")
     assert "a folder whose contents" in refusal(site, site.out / "bundle", site.store(), *options)
+
+
+def test_a_file_may_move_to_a_name_that_the_base_ignores(site):
+    rules = r"printf '*.bak\n!kept.bak\n/build/\n' > .gitignore; echo '*.old' > sub/.gitignore"
+    start(site, files("a", "kept", "late", "local", "pkg/f", "sub/b", "sub/c") + f"; {rules}")
+    bundle = site.bundle_of(
+        """mv a ':a*.bak'; mv pkg build; mv sub/b sub/b.old; mv sub/c c.old; mv kept kept.bak
+        mv late late.new; echo '*.new' >> .gitignore; mv local local.mine"""
+    )
+    site.host(f"echo '*.mine' > .git/info/exclude; rm kept.bak c.old; {COMMIT}")
+    assert set(unobserved(site, bundle)) == {"kept", "late", "local", "sub/c"}

@@ -1,6 +1,6 @@
-"""Which conversions between a blob and a working file a commit's attributes ask for.
+"""Which conversions between a blob and a working file a commit's attributes ask for, and what it ignores.
 
-Git works that out in an empty scratch repository, which gets that commit's .gitattributes files and nothing else.
+Git works that out in an empty scratch repository, which gets only that commit's .gitattributes and .gitignore files.
 """
 
 import os
@@ -36,19 +36,34 @@ class Attributes:
     def _git(self) -> Conversation:
         return self._cleanup.enter_context(conversation(str(self._scratch), "check-attr", "--stdin", "-z", *_ASKED))
 
-    def _copy_from(self, folder: str) -> None:
-        self._copied.add(folder)
-        item = self._commit.at(path := join(folder, ".gitattributes"))
-        if item and item.kind in ("file", "executable"):
-            copy = self._scratch / os.fsdecode(unspell(path))
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            copy.write_bytes(self._commit.objects.read(item.id))
+    @cached_property
+    def _ignoring(self) -> Conversation:
+        options = ("--no-index", "--stdin", "-z", "--verbose", "--non-matching")
+        return self._cleanup.enter_context(conversation(str(self._scratch), "check-ignore", *options))
+
+    def _copy_those_above(self, path: str, name: str) -> None:
+        for source in {join(folder, name) for folder in ("", *ancestors(path))} - self._copied:
+            self._copied.add(source)
+            item = self._commit.at(source)
+            if item and item.kind in ("file", "executable"):
+                copy = self._scratch / os.fsdecode(unspell(source))
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                copy.write_bytes(self._commit.objects.read(item.id))
+
+    def ignores(self, path: str) -> bool:
+        """Whether `git add -A` passes over a new file there."""
+        # Git would take a folder of the scratch repository for what is asked about.
+        if is_gits_own(path) or os.path.isdir(self._scratch / os.fsdecode(unspell(path))):
+            return False
+        self._copy_those_above(path, ".gitignore")
+        self._ignoring.ask(b"./%s\0" % unspell(path))
+        _source, _line, pattern, _path = (self._ignoring.field() for _ in range(4))
+        return bool(pattern) and not pattern.startswith(b"!")
 
     def conversion(self, path: str) -> Conversion | None:
         if is_gits_own(path):
             return None
-        for folder in {"", *ancestors(path)} - self._copied:
-            self._copy_from(folder)
+        self._copy_those_above(path, ".gitattributes")
         self._git.ask(b"./%s\0" % unspell(path))
         # Each answer is the path, the attribute and its value.
         driver, text, crlf, eol = [self._git.field() for _ in range(3 * len(_ASKED))][2::3]

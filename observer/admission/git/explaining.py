@@ -61,7 +61,8 @@ def explain(git: GitRange, runs: Sequence[Verified], history: History, autocrlf:
         objects = cleanup.enter_context(open_objects(os.fspath(git.repository)))
         base, head, commits = _resolve(objects, git.spec)
         # The base's attributes: whoever made the head could have chosen its own.
-        replay = Replay(base, Forms(objects, Attributes(base, autocrlf, cleanup)))
+        attributes = Attributes(base, autocrlf, cleanup)
+        replay = Replay(base, Forms(objects, attributes), attributes.ignores)
         for change in _observed(runs, history, layout):
             replay.apply(change)
         faults = {path: replay.fault(path, head) for path in sorted(base.differences(head))}

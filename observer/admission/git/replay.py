@@ -5,6 +5,7 @@ observed change left, somebody else was there. The path is then in doubt for goo
 renamed to: what the agent wrote next may well hold their edit.
 """
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -27,8 +28,8 @@ class _Version(NamedTuple):
 
 
 class Replay:
-    def __init__(self, base: Commit, forms: Forms) -> None:
-        self._base, self._forms = base, forms
+    def __init__(self, base: Commit, forms: Forms, is_ignored: Callable[[str], bool]) -> None:
+        self._base, self._forms, self._is_ignored = base, forms, is_ignored
         self._tree: Place[_Version] = Place("")
         # Paths of the base for which a record has said what was there.
         self._met: set[str] = set()
@@ -108,7 +109,10 @@ class Replay:
             now_at = None if head.at(path) else self._whereabouts[0].get(path)
         elif (now_at := self._carried_to(path)) is None:
             return "it was gone before an interval could remove it"
-        return f"it was moved to {now_at}, which the commit lacks" if now_at and not head.at(now_at) else None
+        # Leaving out the new name makes a removal of a rename, unless git itself leaves that name out.
+        if now_at and not head.at(now_at) and not self._is_ignored(now_at):
+            return f"it was moved to {now_at}, which the commit lacks"
+        return None
 
     def _carried_to(self, path: str) -> str | None:
         places = self._whereabouts[1]
