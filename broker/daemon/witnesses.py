@@ -124,7 +124,7 @@ class Witnesses:
     def pins(self, trust: Trust) -> Trust:
         settings = self.settings
         pinned = (each.pin for each in settings.witnesses)
-        return replace(trust, operator=settings.operator, witnesses=tuple(pinned), quorum=settings.needed)
+        return replace(trust, operator=settings.operator, witnesses=tuple(pinned), quorum=settings.needed or None)
 
     def attach(self, proof: LogProof) -> LogProof:
         """It blocks. Each witness's first cosignature on the commitment, and its first on the seal."""

@@ -107,10 +107,15 @@ class Trust(Document, frozen=True):
     # Who runs the broker.
     operator: str = ""
     witnesses: Annotated[tuple[Witness, ...], Meta(max_length=MAX_WITNESSES)] = ()
-    quorum: Count = 0
+    # Left out, it is all of them.
+    quorum: Count | None = None
+
+    @property
+    def needed(self) -> int:
+        return len(self.witnesses) if self.quorum is None else self.quorum
 
     def __post_init__(self) -> None:
-        check_witnesses(self.witnesses, self.quorum)
+        check_witnesses(self.witnesses, self.needed)
         if not self.head.is_coherent:
             raise ValueError("the head's hashes do not add up to its root")
 

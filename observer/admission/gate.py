@@ -18,7 +18,7 @@ from observer.admission.expectations import Expectations
 from observer.admission.git.explaining import Explanation, GitRange, explain
 from observer.admission.history import History
 from observer.admission.layout import Layout
-from observer.admission.policy import lacking_witnesses
+from observer.admission.policy import demands_witnessing, lacking_witnesses
 from observer.admission.policy import objections as objections
 from observer.admission.published import heads_agree, too_far_apart
 from observer.admission.tables import Admission, AnyStore, Transaction
@@ -94,11 +94,16 @@ def admit_all(
             raise WrongCall("the store was replaced by one with other keys while the bundle was being verified")
         reasons: list[str] = []
         admissions = []
+        lacking: list[str] = []
+        is_demanded = False
         for run, about_its_paths in zip(runs, about_paths, strict=True):
             declaration = _declaration_of(run, transaction, rules)
+            declared = declaration.constraints if declaration else None
+            lacking += lacking_witnesses(run, pins, rules, declared)
+            is_demanded |= demands_witnessing(rules, declared)
             found = [
                 *_about_earlier(run, declaration, transaction, has_policy=policy is not None),
-                *objections(run, rules, declaration.constraints if declaration else None, together),
+                *objections(run, rules, declared, together),
                 *about_its_paths,
             ]
             reasons += (f"{reason} (interval {run.seal.interval})" if runs[1:] else reason for reason in found)
@@ -112,7 +117,11 @@ def admit_all(
             raise NotAdmitted(intervals, reasons, unobserved)
         for proof in sorted((run.proof for run in runs), key=lambda proof: proof.head.size):
             trust = _advance(trust, proof, further_proof)
-        if lacking := [lack for run in runs for lack in lacking_witnesses(run, pins, rules)]:
+        if is_demanded and not pins.witnesses:
+            raise Undecidable(
+                "witnessed: expected a cosignature, but no witness is pinned. Give --trust a file with one"
+            )
+        if lacking:
             raise Undecidable(f"{'; '.join(dict.fromkeys(lacking))}. Export the bundle again once they have")
         transaction.set_trust(trust)
     return Admitted(runs, admissions, explanation)

@@ -34,9 +34,18 @@ def objections(
                 yield f"scope: expected no change in {other.commitment.authority.workspace}, which no `share` names"
 
 
-def lacking_witnesses(verified: Verified, trust: Trust, policy: AdmissionPolicy) -> Iterator[str]:
+def demands_witnessing(policy: AdmissionPolicy, declared: Constraints | None) -> bool:
+    return policy.authority.witnessed or bool(declared and declared.witnessed)
+
+
+def lacking_witnesses(
+    verified: Verified, trust: Trust, policy: AdmissionPolicy, declared: Constraints | None = None
+) -> Iterator[str]:
     """These are no refusals: the witnesses may yet answer."""
-    quorum = trust.quorum if policy.witness_quorum is None else policy.witness_quorum
+    quorum = trust.needed if policy.witness_quorum is None else policy.witness_quorum
+    if demands_witnessing(policy, declared):
+        # That the authority says so is only the broker's word.
+        quorum = max(1, quorum)
     for part in verified.parts:
         for of_commitment in (False, True) if part.commitment.authority.policy.witnessed else (False,):
             for rule, needed in (("witness_quorum", quorum), ("independent_witnesses", policy.independent_witnesses)):

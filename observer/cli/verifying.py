@@ -171,6 +171,10 @@ def _report(verified: Verified, trust: Trust) -> Report:
                 else f", and the commitment at {clock.at(heard.commitment * 10**9)[:19]}Z"
             )
             checked.append(f"{heard.name}, {whose}, cosigned the seal at {clock.at(heard.seal * 10**9)[:19]}Z{early}")
+    claiming = (part for part in verified.parts if part.commitment.authority.policy.witnessed)
+    if any(shortfall(part.testimonies, 1, of_commitment=True) for part in claiming):
+        why = "no pinned witness has cosigned the commitment" if trust.witnesses else "the trust file pins no witness"
+        unchecked.append(f"that it was witnessed, as its authority says: {why}")
     if verified.contents:
         checked.append(f"{plural(verified.contents, 'content')} against their digests")
     else:
@@ -183,6 +187,6 @@ def _report(verified: Verified, trust: Trust) -> Report:
     if policy.guard_git:
         unchecked.append("that git's hooks and settings stayed harmless: the broker did that")
     unchecked.append("whether this interval was admitted before, or answers a declaration: `admit` does that")
-    is_held = all(not shortfall(part.testimonies, max(1, trust.quorum), independent=True) for part in verified.parts)
+    is_held = all(not shortfall(part.testimonies, max(1, trust.needed), independent=True) for part in verified.parts)
     limits = [LIMITS_OF_CLAIM.get(limit, limit) for limit in seal.does_not_assert if limit != "witness" or not is_held]
     return Report(checked, list(gate.objections(verified, AdmissionPolicy())), unchecked, limits)

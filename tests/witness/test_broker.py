@@ -124,6 +124,28 @@ def test_cosignatures_cannot_be_forged_moved_or_counted_twice(site, ours):
     assert "the same key" in site("verify", site.out / "second", "--trust", trust, status=2).stderr
 
 
+def test_a_demand_for_witnessing_is_never_met_without_a_cosignature(site, ours):
+    introduce(site, ours)
+    store, trust, bundle = site.store(), site.trust(), site.out / "bundle"
+    declaration = site.save("declaration.json", "declare", "--store", store, "--witnessed")
+    site.run("true", "--witnessed", "--bundle", bundle)
+    site.run("true", "--witnessed", "--declaration", declaration, "--bundle", declared := site.out / "declared")
+    for path in (bundle, declared):
+        lines = path.read_bytes().split(b"\n")
+        proof = {name: value for name, value in json.loads(lines[3]).items() if name != "cosigned"}
+        lines[3] = json.dumps(proof, sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode()
+        path.write_bytes(b"\n".join(lines))
+    pins = json.loads(trust.read_text())
+    del pins["quorum"]
+    trust.write_text(json.dumps(pins))
+    assert site.json("verify", bundle, "--trust", trust, status=3)["verdict"] == "unwitnessed"
+    for change, message in (({"quorum": 0}, "expected 1 witnesses"), ({"witnesses": []}, "no witness is pinned")):
+        trust.write_text(json.dumps(pins | change))
+        assert message in admit(site, store, bundle, "--trust", trust, policy="authority.witnessed = true", status=3)
+        assert message in admit(site, store, declared, "--trust", trust, status=3)
+        assert "that it was witnessed" in str(site.json("verify", bundle, "--trust", trust)["not_checked"])
+
+
 def test_another_process_does_the_networking_and_a_killed_courier_comes_back(site, ours):
     introduce(site, ours)
     site.run("true", "--witnessed")
