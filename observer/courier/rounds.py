@@ -1,7 +1,5 @@
 """Keeping each witness, and the published files, up with the log. None of them waits for another."""
 
-import urllib.error
-import urllib.request
 from base64 import b64encode
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -20,9 +18,9 @@ from journal.log.heads import HeadProof
 from observer.client.asynchronous import AsyncClient
 from observer.client.blocking import Client
 from observer.client.core import Call
+from observer.courier.exchange import post
 from observer.courier.publishing import publish
 
-_MAX_ANSWER_BYTES = 64 << 10
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 60
 _MEANINGS = {
     403: "it does not know the log's key: give its operator `observer trust`",
@@ -30,22 +28,9 @@ _MEANINGS = {
     422: "it holds another history of this log, so the log has forked",
 }
 
+_Step = Callable[[int, trio.CapacityLimiter], Awaitable[int]]
+
 log = structlog.get_logger()
-
-
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    def redirect_request(self, *_: object, **__: object) -> None:
-        return None
-
-
-def _post(url: str, body: str, seconds: float) -> tuple[int, str]:
-    request = urllib.request.Request(f"{url.rstrip('/')}/add-checkpoint", body.encode(), {"Content-Type": "text/plain"})
-    try:
-        answer = urllib.request.build_opener(_NoRedirects).open(request, timeout=seconds)
-    except urllib.error.HTTPError as error:
-        answer = error
-    with answer:
-        return answer.status, answer.read(_MAX_ANSWER_BYTES).decode(errors="replace")
 
 
 class Courier:
@@ -72,15 +57,17 @@ class Courier:
                         errands = await waiting.perform(Call(requests.AwaitErrands(self._size, generation), Errands))
                     nursery.cancel_scope.cancel()
 
-    async def _keep_up(self, witness: str, size: int, step: Callable[[int], Awaitable[int]]) -> None:
+    async def _keep_up(self, witness: str, size: int, step: _Step) -> None:
         """`step` takes the size that the other party had, and gives the one that it has now."""
         pause, last_problem = _FIRST_PAUSE_SECONDS, ""
+        # Its own, so that a thread that is stuck on this party holds up no other.
+        limiter = trio.CapacityLimiter(1)
         while True:
             while size == self._size:
                 await self._grown.wait()
             grown = self._grown
             try:
-                size, pause, last_problem = await step(size), _FIRST_PAUSE_SECONDS, ""
+                size, pause, last_problem = await step(size, limiter), _FIRST_PAUSE_SECONDS, ""
             except Unreachable:
                 raise
             except (ObserverError, OSError, HTTPException, trio.TooSlowError) as error:
@@ -93,7 +80,7 @@ class Courier:
                     await grown.wait()
                 pause, last_problem = min(2 * pause, _LONGEST_PAUSE_SECONDS), problem
 
-    async def _visit(self, key: str, url: str, seconds: float, known: int) -> int:
+    async def _visit(self, key: str, url: str, seconds: float, known: int, limiter: trio.CapacityLimiter) -> int:
         # The first answer may only say how far the witness really is.
         for _ in range(2):
             proof = await self._client.perform(Call(requests.Prove((known,)), HeadProof))
@@ -101,9 +88,8 @@ class Courier:
             if known > size:
                 raise Refused(f"it has cosigned {known} leaves and the log has {size}, so the log was rolled back")
             hashes = "".join(f"{b64encode(bytes.fromhex(h)).decode()}\n" for older in proof.since for h in older.path)
-            with trio.fail_after(seconds):
-                body = f"old {known}\n{hashes}\n{proof.checkpoint}"
-                status, answer = await trio.to_thread.run_sync(_post, url, body, seconds, abandon_on_cancel=True)
+            body = f"old {known}\n{hashes}\n{proof.checkpoint}"
+            status, answer = await post(f"{url.rstrip('/')}/add-checkpoint", body, seconds, limiter)
             if status == HTTPStatus.OK:
                 await self._client.perform(Call(requests.Cosign(key, size, answer), Done))
                 return size
@@ -112,11 +98,11 @@ class Courier:
             known = min(int(answer.strip()[:16]), 2**53 - 1)
         raise Refused(f"it answered {status}: {_MEANINGS.get(status) or answer.strip()[:200]}")
 
-    async def _publish(self, folder: Path, _: int) -> int:
+    async def _publish(self, folder: Path, _: int, limiter: trio.CapacityLimiter) -> int:
         def write() -> int:
             with Client(self._address) as client:
                 return publish(client, folder)
 
-        size = await trio.to_thread.run_sync(write)
+        size = await trio.to_thread.run_sync(write, limiter=limiter)
         await self._client.perform(Call(requests.Cosign(""), Done))
         return size
