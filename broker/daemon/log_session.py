@@ -55,7 +55,7 @@ class LogSession(ReadingSession):
 
     async def _cosign(self, request: requests.Cosign) -> Done:
         self._require_courier()
-        if request.lines:
+        if request.witness and not request.problem:
             await self._in_thread(self._witnesses.accept, request.witness, request.size, request.lines)
         self._witnesses.report(request.witness, request.problem)
         return Done()

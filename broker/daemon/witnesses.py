@@ -62,7 +62,7 @@ class Witnesses:
         if not known or not self._store or not 0 < size <= self._log.size:
             raise Refused("that is no witness of this broker, or no size of its log")
         checkpoint = Checkpoint(self._log.origin, size, self._log.root_at(size))
-        made = checkpoint.cosignature_in(lines, known.pin.note_key)
+        made = checkpoint.cosignature_in(lines, known.pin.note_key) if lines.strip() else None
         if not made:
             raise BadEvidence(
                 f"the answer holds no cosignature by the key that is configured for {known.pin.note_key.name}"

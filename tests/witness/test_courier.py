@@ -8,7 +8,9 @@ import pytest
 import trio
 
 from observer.courier.exchange import post
+from tests.support.site import wait_for
 from tests.support.web import serving
+from tests.support.witnesses import configure
 
 
 @pytest.mark.parametrize("start", [b"HTTP/1.1 200 OK\r\nSlow: ", b"HTTP/1.1 200 OK\r\nContent-Length: 60000\r\n\r\n"])
@@ -38,3 +40,19 @@ def test_an_answer_that_drips_ends_at_the_deadline_and_takes_no_shared_thread(st
         finally:
             over.set()
     assert web.seen
+
+
+def test_an_empty_answer_is_a_named_problem_and_is_tried_again(site):
+    class Empty(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response(200)
+            self.end_headers()
+
+    site.home.mkdir(mode=0o700)
+    key = site("witness", "key", "--home", site.out / "witness", "--name", "empty.example/w").stdout.strip()
+    with serving(Empty) as web:
+        configure(site, f'{{url = "http://{web.place}", key = "{key}"}}')
+        site("open")
+        wait_for(lambda: len(web.seen) > 1)
+        assert "holds no cosignature" in site.json("broker", "status", status=None)["problems"][0]
