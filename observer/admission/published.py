@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Collection, Iterable
+from hashlib import sha256
 from pathlib import Path
 
 import msgspec
 
 from journal.canonical import decode
-from journal.errors import BadEvidence, Undecidable
+from journal.errors import BadEvidence, Undecidable, WrongCall
 from journal.files import read_json
 from journal.log import merkle, tiles
 from journal.log.checkpoint import Checkpoint, open_checkpoint, read_checkpoint
@@ -28,6 +29,22 @@ def _is_address(source: str) -> bool:
     return source.lower().startswith(("http://", "https://"))
 
 
+def _fetch(url: str, what: str) -> bytes | None:
+    from http.client import HTTPException
+    from urllib.error import HTTPError
+    from urllib.request import urlopen
+
+    try:
+        with urlopen(url, timeout=_FETCH_SECONDS) as file:
+            data: bytes = file.read(_MAX_FILE_BYTES)
+            return data
+    except (OSError, HTTPException, ValueError) as error:
+        cause = getattr(error, "reason", error)
+        if isinstance(cause, FileNotFoundError) or (isinstance(error, HTTPError) and error.code == 404):
+            return None
+        raise Undecidable(f"{what} cannot be read: {cause}") from None
+
+
 class PublishedLog:
     """`source` is a folder or an address. Opening it checks its checkpoint's signature."""
 
@@ -46,20 +63,8 @@ class PublishedLog:
         return Undecidable(f"the published log lacks its file {path}")
 
     def _fetch(self, path: str) -> bytes | None:
-        from http.client import HTTPException
-        from urllib.error import HTTPError
-        from urllib.request import urlopen
-
         base = self._source.rstrip("/") if _is_address(self._source) else Path(self._source).absolute().as_uri()
-        try:
-            with urlopen(f"{base}/{path}", timeout=_FETCH_SECONDS) as file:
-                data: bytes = file.read(_MAX_FILE_BYTES)
-                return data
-        except (OSError, HTTPException, ValueError) as error:
-            cause = getattr(error, "reason", error)
-            if isinstance(cause, FileNotFoundError) or (isinstance(error, HTTPError) and error.code == 404):
-                return None
-            raise Undecidable(f"the published log cannot be read: {cause}") from None
+        return _fetch(f"{base}/{path}", "the published log")
 
     def consistency(self, size: int) -> Consistency:
         try:
@@ -109,6 +114,37 @@ def too_far_apart(proof: LogProof, trust: Trust) -> str:
     )
 
 
+class WitnessedHead(msgspec.Struct, frozen=True):
+    witness: str
+    # The witness's own, in seconds since 1970.
+    time: int
+    size: int
+    root: str
+
+
+def witnessed_heads(source: str, trust: Trust) -> list[WitnessedHead]:
+    """One for each pinned witness that cosigned it. `source` is a witness's address, or a file with its checkpoint."""
+    if _is_address(source):
+        url = f"{source.rstrip('/')}/{sha256(trust.origin.encode()).hexdigest()}/checkpoint"
+        if (note := _fetch(url, "the witness's checkpoint")) is None:
+            raise Undecidable(f"the witness serves no checkpoint of {trust.origin}")
+    else:
+        with open(source, "rb") as file:
+            note = file.read(_MAX_FILE_BYTES)
+    # The log's own signature is not asked for: it may be by a key whose handover the published log hides.
+    checkpoint, lines = read_checkpoint(note.decode(errors="replace"))
+    if checkpoint.origin != trust.origin:
+        raise BadEvidence(f"the witness's checkpoint is of the log {checkpoint.origin}, not of {trust.origin}")
+    heads = [
+        WitnessedHead(witness.note_key.name, made[0], checkpoint.size, checkpoint.root.hex())
+        for witness in trust.witnesses
+        if (made := checkpoint.cosignature_in(lines, witness.note_key))
+    ]
+    if not heads:
+        raise Undecidable("no pinned witness has cosigned the checkpoint from --witness, so it shows nothing")
+    return heads
+
+
 class Audit(msgspec.Struct):
     size: int
     intervals: int
@@ -122,6 +158,8 @@ def audit(source: str, trust: Trust, shown: Collection[str], heads: Collection[H
     if log.head.size < max(known)[0]:
         sizes = f"{log.head.size} leaves, and a head that you hold has {max(known)[0]}"
         raise BadEvidence(f"the published log has {sizes}: it was cut, or this copy is out of date")
+    if since > log.head.size:
+        raise WrongCall(f"--since {since} lies beyond the published log, which has {log.head.size} leaves")
     peaks, roots = list[bytes](), dict.fromkeys((size for size, _ in known), merkle.EMPTY_ROOT)
     committed: dict[str, int] = {}
     sealed: set[str] = set()

@@ -4,8 +4,9 @@ from argparse import Namespace
 
 from msgspec.structs import asdict
 
+from journal import clock
 from journal.files import lines_in, read_json
-from journal.log.heads import Trust
+from journal.log.heads import Head, Trust
 from journal.verify import verify
 from observer.admission import published
 from observer.admission.api import Gate
@@ -19,15 +20,28 @@ def audit(arguments: Namespace) -> int:
     trust = gate.pins() if gate else read_json(arguments.trust, Trust, "trust file")
     shown = {admission.interval for admission in gate.admissions()} if gate else set()
     proofs = [part for bundle in arguments.bundles for part in verify(lines_in(bundle), trust).parts]
-    heads = [part.proof.head for part in proofs]
+    # Before the log is read, which only grows meanwhile.
+    witnessed = [head for source in arguments.witness or () for head in published.witnessed_heads(source, trust)]
+    heads = [*(part.proof.head for part in proofs), *(Head(head.size, head.root) for head in witnessed)]
+    unchecked = [] if witnessed else ["that this is the latest log. Give --witness to hold it to a witness's head"]
     found = published.audit(
         arguments.log, trust, shown | {part.seal.interval for part in proofs}, heads, arguments.since
     )
     lacking = len(found.never_sealed) + len(found.never_shown)
     output.report(
         arguments.json,
-        {"verdict": "withheld" if lacking else "whole", **asdict(found)},
+        {
+            "verdict": "withheld" if lacking else "whole",
+            **asdict(found),
+            "witnessed": witnessed,
+            "not_checked": unchecked,
+        },
         f"the log of size {found.size} extends the pinned head of size {trust.head.size}",
+        *(
+            f"it extends the size {head.size} that {head.witness} cosigned at {clock.at(head.time * 10**9)[:19]}Z"
+            for head in witnessed
+        ),
+        *(f"not checked: {what}" for what in unchecked),
         *(f"never sealed  {interval}" for interval in found.never_sealed),
         *(f"never shown   {interval}" for interval in found.never_shown),
         f"{found.intervals - lacking} of {plural(found.intervals, 'interval')} shown",

@@ -11,6 +11,7 @@ from journal.log.tiles import ENTRIES, Tile, tiles_between
 from tests.support.logs import lengthen
 from tests.support.site import wait_for
 from tests.support.web import serving
+from tests.support.witnesses import configure
 
 
 def admit(site, bundle, *more, status=0):
@@ -108,6 +109,7 @@ class TestAudit:
         found = json.loads(self.audit(site, site.out / "given").stdout)
         assert (found["never_sealed"], found["never_shown"], found["intervals"]) == ([self.open], [self.withheld], 4)
         self.audit(site, "--since", "7", status=0)
+        assert "beyond the published log" in self.audit(site, "--since", "8", status=2).stderr
 
     @pytest.mark.parametrize("cheat", ["deletion", "reordering", "replay"])
     def test_altered_leaves_are_detected(self, site, cheat):
@@ -134,6 +136,25 @@ class TestAudit:
         other = {"OBSERVER_HOME": str(site.out / "other")}
         assert "another log" in site("publish", site.out / "log", env=other, status=1).stderr
         site("broker", "stop", env=other)
+
+
+def test_only_a_witness_shows_that_a_published_log_is_stale(site, ours):
+    ours.add(unpinned := site.save("unpinned.json", "trust"))
+    configure(site, ours.setting("them"))
+    audit = ("audit", site.out / "log", "--trust", site.trust())
+    site("publish", site.out / "log")
+    site(*audit, "--witness", ours.url, status=3)
+    site.run("true", "--bundle", site.out / "hidden")
+    assert "not checked: that this is the latest log" in site(*audit).stdout
+    (saved := site.out / "checkpoint").write_text(site.json("witness", "logs", *ours.home)[0]["checkpoint"])
+    for source in (ours.url, saved):
+        assert "it was cut" in site(*audit, "--witness", source, status=1).stderr
+    assert "no pinned witness" in site(*audit[:-1], unpinned, "--witness", saved, status=3).stderr
+    site("publish", site.out / "log")
+    found = site.json(*audit, "--witness", ours.url, status=1)
+    assert (len(found["never_shown"]), found["witnessed"][0]["size"], found["not_checked"]) == (1, 2, [])
+    saved.write_text(saved.read_text().replace("\n2\n", "\n1\n"))
+    assert "is not valid" in site(*audit, "--witness", saved, status=1).stderr
 
 
 def test_the_broker_keeps_its_log_published_across_tiles_and_rotations(site):

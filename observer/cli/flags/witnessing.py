@@ -32,4 +32,5 @@ def audit(parser: Parser) -> None:
     pins = parser.add_mutually_exclusive_group(required=True).add_argument
     pins("--store", metavar="S", help="its pins and its admissions")
     pins("--trust", metavar="FILE", help="from `observer trust`")
+    add("--witness", action="append", metavar="SOURCE", help="a pinned witness's address, or its checkpoint in a file")
     add("--since", type=values.count, default=0, metavar="SIZE", help="list only what was committed from this size on")
