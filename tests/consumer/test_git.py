@@ -226,19 +226,10 @@ def test_the_policy_s_paths_start_at_the_top_whichever_workspace_changed_them(si
 
 
 def test_a_run_s_own_deny_pattern_does_not_stand_for_one_from_further_up(site):
-    start(site, files("sub/a/key"))
-    site.agent(
-        "mv a b",
-        "-C",
-        site.workspace / "sub",
-        "--deny",
-        "/sub/a/key",
-        "--bundle",
-        site.out / "bundle",
-        cwd=site.workspace / "sub",
-    )
+    start(site, files("a/key"))
+    bundle = site.bundle_of("mv a b", "--deny", "/sub/a/key")
     options = (*policy(site, "forbidden = ['/sub/a/key']"), "--git", "base..base", "--subfolder", "sub")
-    assert "a folder whose contents" in refusal(site, site.out / "bundle", site.store(), *options)
+    assert "a folder whose contents" in refusal(site, bundle, site.store(), *options)
 
 
 def test_a_file_may_move_to_a_name_that_the_base_ignores(site):
