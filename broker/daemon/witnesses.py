@@ -62,7 +62,7 @@ class Witnesses:
         if not known or not self._store or not 0 < size <= self._log.size:
             raise Refused("that is no witness of this broker, or no size of its log")
         checkpoint = Checkpoint(self._log.origin, size, self._log.root_at(size))
-        made = checkpoint.cosignature_in(lines, known.pin.note_key)
+        made = checkpoint.cosignature_in(lines, known.pin.note_key) if lines.strip() else None
         if not made:
             raise BadEvidence(
                 f"the answer holds no cosignature by the key that is configured for {known.pin.note_key.name}"
@@ -124,7 +124,7 @@ class Witnesses:
     def pins(self, trust: Trust) -> Trust:
         settings = self.settings
         pinned = (each.pin for each in settings.witnesses)
-        return replace(trust, operator=settings.operator, witnesses=tuple(pinned), quorum=settings.needed)
+        return replace(trust, operator=settings.operator, witnesses=tuple(pinned), quorum=settings.needed or None)
 
     def attach(self, proof: LogProof) -> LogProof:
         """It blocks. Each witness's first cosignature on the commitment, and its first on the seal."""

@@ -11,13 +11,14 @@ from journal.errors import BadEvidence, Refused, Undecidable, WrongCall
 from journal.log.handover import TrustedKeys
 from journal.log.heads import LogProof, Trust
 from journal.verify import Verified, check_checkpoint, verify
-from observer.admission.changed_paths import path_objections
+from observer.admission.changed_paths import difference_objections, path_objections
 from observer.admission.constraints import Constraints
 from observer.admission.documents import AdmissionPolicy, Declaration, DeclaredHead
 from observer.admission.expectations import Expectations
 from observer.admission.git.explaining import Explanation, GitRange, explain
 from observer.admission.history import History
-from observer.admission.policy import lacking_witnesses
+from observer.admission.layout import Layout
+from observer.admission.policy import demands_witnessing, lacking_witnesses
 from observer.admission.policy import objections as objections
 from observer.admission.published import heads_agree, too_far_apart
 from observer.admission.tables import Admission, AnyStore, Transaction
@@ -79,8 +80,10 @@ def admit_all(
     intervals = [run.commitment.interval for run in runs]
     if not runs or len(set(intervals)) < len(runs):
         raise WrongCall("name at least one bundle, and each interval only once")
-    about_paths = [list(path_objections(run, history, rules)) for run in runs]
-    explanation = explain(git, runs, history, rules.autocrlf) if git else None
+    layout = Layout(runs, git.subfolder if git else "")
+    about_paths = [list(path_objections(run, history, rules, layout)) for run in runs]
+    explanation, differing = explain(git, runs, history, rules.autocrlf) if git else (None, [])
+    about_differences = list(difference_objections(differing, rules))
     unobserved = explanation.unobserved if explanation else {}
     # All of a user's unconfined clients are one actor, so only a run's name stands for its own records alone.
     together = {run.commitment.actor for run in runs if run.commitment.confinement}
@@ -91,24 +94,34 @@ def admit_all(
             raise WrongCall("the store was replaced by one with other keys while the bundle was being verified")
         reasons: list[str] = []
         admissions = []
+        lacking: list[str] = []
+        is_demanded = False
         for run, about_its_paths in zip(runs, about_paths, strict=True):
             declaration = _declaration_of(run, transaction, rules)
+            declared = declaration.constraints if declaration else None
+            lacking += lacking_witnesses(run, pins, rules, declared)
+            is_demanded |= demands_witnessing(rules, declared)
             found = [
                 *_about_earlier(run, declaration, transaction, has_policy=policy is not None),
-                *objections(run, rules, declaration.constraints if declaration else None, together),
+                *objections(run, rules, declared, together),
                 *about_its_paths,
             ]
             reasons += (f"{reason} (interval {run.seal.interval})" if runs[1:] else reason for reason in found)
             if not found:
                 # At once, so that the next run finds this one's declaration used. A refusal rolls it back.
                 admissions += _add(run, declaration, explanation, has_command, transaction)
+        reasons += about_differences
         if explanation and unobserved:
             reasons.append(explanation.objection)
         if reasons:
             raise NotAdmitted(intervals, reasons, unobserved)
         for proof in sorted((run.proof for run in runs), key=lambda proof: proof.head.size):
             trust = _advance(trust, proof, further_proof)
-        if lacking := [lack for run in runs for lack in lacking_witnesses(run, pins, rules)]:
+        if is_demanded and not pins.witnesses:
+            raise Undecidable(
+                "witnessed: expected a cosignature, but no witness is pinned. Give --trust a file with one"
+            )
+        if lacking:
             raise Undecidable(f"{'; '.join(dict.fromkeys(lacking))}. Export the bundle again once they have")
         transaction.set_trust(trust)
     return Admitted(runs, admissions, explanation)
