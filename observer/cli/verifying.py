@@ -99,7 +99,7 @@ def _verify_bundle(arguments: Namespace, lines: Iterator[bytes]) -> int:
         verified = replace(verified, meets_pinned_head=True)
     complete = all(part.seal.status == "complete" for part in verified.parts)
     verdict, status = ("valid", YES) if complete else ("incomplete", UNDECIDABLE)
-    facts, report = facts_of(verified), _report(verified, trust)
+    facts, report = facts_of(verified), report_on(verified, trust)
     if lacking := list(lacking_witnesses(verified, trust, AdmissionPolicy())):
         report.blocks.extend(lacking)
         verdict, status = "unwitnessed" if complete else verdict, UNDECIDABLE
@@ -136,7 +136,7 @@ def facts_of(verified: Verified) -> dict[str, object]:
     }
 
 
-def _report(verified: Verified, trust: Trust) -> Report:
+def report_on(verified: Verified, trust: Trust) -> Report:
     commitment, seal = verified.commitment, verified.seal
     records = plural(seal.chain.length - commitment.chain.length, "record")
     is_pinned = verified.key in (key_id(public) for public in unhex(trust.keys))

@@ -9,10 +9,13 @@ from broker.protocol.requests import Pins
 from journal import clock
 from journal.errors import BadEvidence, Refused
 from journal.log.heads import Trust
-from journal.log.witnessing import Testimony, shortfall, testimonies
+from journal.log.witnessing import Testimony
 from journal.verify import Verified, expect, verify
+from observer.admission.documents import AdmissionPolicy
+from observer.admission.policy import lacking_witnesses
+from observer.admission.published import too_far_apart
 from observer.cli.report import Report
-from observer.cli.verifying import _report
+from observer.cli.verifying import report_on
 from observer.client.blocking import Client
 from observer.client.core import Call
 
@@ -49,16 +52,15 @@ def verification_of(workspace: str, given: Trust | None, client: Client, interva
     trust, has_own_pins = given or pins, given is None
     try:
         verified = _verified(client, workspace, interval, trust, pins.head.size)
-        heard = [testimonies(part.proof, trust) for part in verified.parts]
-        report = _report(verified, trust)
+        report = report_on(verified, trust)
     except BadEvidence as error:
         return Verification("refused", has_own_pins, clock.now(), str(error), Report.of_fault(str(error))._asdict())
     except Refused as error:
         return Verification("unavailable", has_own_pins, clock.now(), str(error))
     report.not_checked.append("the lists and diffs on this page: they are the broker's account of the same records")
-    moments = (False, True) if verified.commitment.authority.policy.witnessed else (False,)
-    lacks = (shortfall(each, trust.quorum, of_commitment=early) for each in heard for early in moments)
-    lacking = next(filter(None, lacks), "")
+    if not verified.meets_pinned_head:
+        return Verification("unavailable", has_own_pins, clock.now(), too_far_apart(verified.proof, trust))
+    lacking = next(lacking_witnesses(verified, trust, AdmissionPolicy()), "")
     is_complete = all(part.seal.status == "complete" for part in verified.parts)
     return Verification(
         "incomplete" if not is_complete else "unwitnessed" if lacking else "valid",
@@ -66,5 +68,5 @@ def verification_of(workspace: str, given: Trust | None, client: Client, interva
         clock.now(),
         lacking,
         report._asdict(),
-        heard[0],
+        verified.testimonies,
     )
