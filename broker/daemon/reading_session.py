@@ -20,6 +20,7 @@ from broker.protocol.replies import Checked, Done, Reply, Summary
 from journal.bundle import check_size
 from journal.errors import Refused, WrongCall
 from journal.storage.archive import Archive, pieces
+from journal.storage.logstore import Logged
 
 _SUMMARIES_PER_TURN = 200
 
@@ -68,12 +69,17 @@ class ReadingSession(Session):
 
     async def _log(self, request: requests.Log) -> Done:
         place, log_store = self._access.place_of(self.peer, request.workspace), self.home.log
-        listing = (
-            partial(log_store.commitments_before, place, request.before)
-            if request.before
-            else partial(log_store.commitments_in, place)
-        )
-        found = await self._in_thread(listing, request.limit, self._registry.visible_to(self.peer))
+        is_visible = self._registry.visible_to(self.peer)
+
+        def listing() -> list[Logged]:
+            if request.among is not None:
+                named = (each for interval in request.among for each in log_store.commitments(interval, 1, is_visible))
+                return [each for each in named if each.workspace == request.workspace]
+            if request.before:
+                return log_store.commitments_before(place, request.before, request.limit, is_visible)
+            return log_store.commitments_in(place, request.limit, is_visible)
+
+        found = await self._in_thread(listing)
         summaries: list[Summary] = []
         for chain, group in groupby(found, lambda logged: logged.place):
             intervals = [logged.leaf.interval for logged in group]

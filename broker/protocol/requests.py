@@ -9,7 +9,7 @@ from broker.protocol.names import Selector, Workspace
 from broker.protocol.operations import Operation
 from broker.protocol.review import AskChanges, AskContents, AskRows, AskTree, AskVersions, Undo
 from journal.authority import Declared, Launch, Name, Patterns, Policy
-from journal.canonical import Count, Digest, Document
+from journal.canonical import Count, Digest, Document, Identifier
 
 VERSION = 1
 MAX_OPERATIONS = 1000
@@ -67,6 +67,8 @@ class Log(Document, frozen=True, tag="log"):
     limit: Count | None = None
     # Only those that were opened before this one.
     before: Selector = ""
+    # In place of the latest: those of these that are the workspace's own.
+    among: Annotated[tuple[Identifier, ...], Meta(max_length=1000)] | None = None
 
 
 class Show(Document, frozen=True, tag="show"):

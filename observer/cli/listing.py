@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from broker.protocol.replies import Done, Row, Summary
 from broker.protocol.requests import Log
 from broker.protocol.review import AskRows, NextRecord, Selection
+from journal.entries import is_folder
 from journal.errors import Refused, Unreachable, WrongCall
 from observer.cli import options, output, times
 from observer.cli.screen import Screen, screen_for
@@ -35,12 +36,29 @@ def _summaries(client: Client, workspace: str) -> Iterator[Summary]:
         request = Log(workspace, min(4 * len(page), _LARGEST_PAGE), page[-1].id)
 
 
+def _writers_of(client: Client, selection: Selection) -> list[str] | None:
+    """By the index, which knows files. None if a path may ever have been a folder."""
+    if not selection.paths or not queries.gather(client, Log(selection.workspace, 1), Done, Summary)[1]:
+        return None
+    found = [list(queries.versions(client, selection.workspace, path)) for path in selection.paths]
+    steps = sorted((step for each in found for step in each), key=lambda step: step.record, reverse=True)
+    if not all(found) or any(is_folder(step.before) or is_folder(step.after) for step in steps):
+        return None
+    return list(dict.fromkeys(step.interval for step in steps if step.interval))
+
+
+def _among(client: Client, workspace: str, intervals: list[str]) -> Iterator[Summary]:
+    for page in queries.batches(intervals, _FIRST_PAGE):
+        yield from queries.gather(client, Log(workspace, among=tuple(page)), Done, Summary)[1]
+
+
 def _matching(client: Client, selection: Selection, arguments: Namespace) -> Iterator[Summary]:
-    for summary in _summaries(client, selection.workspace):
+    workspace, writers = selection.workspace, _writers_of(client, selection)
+    for summary in _summaries(client, workspace) if writers is None else _among(client, workspace, writers):
         in_time = (arguments.since or "") <= (summary.sealed or "~") and summary.opened <= (arguments.until or "~")
         if in_time and selection.agent in (None, summary.name):
             own = replace(selection, interval=summary.id, agent=None)
-            if not selection.paths or (summary.counts.accepted and queries.steps(client, own)[1]):
+            if writers or not selection.paths or (summary.counts.accepted and queries.steps(client, own)[1]):
                 yield summary
 
 
