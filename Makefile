@@ -10,7 +10,7 @@ demo: setup
 
 test:
 	@scripts/setup tests
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n $$(($$(nproc) + 1)) --dist worksteal
 
 lint: setup
 	$(BIN)/ruff check .

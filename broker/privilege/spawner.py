@@ -58,7 +58,11 @@ def main() -> None:
     keeper = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     refusal = _refusal(keeper)
-    keeper.sendall(refusal.encode() + b"\n")
+    try:
+        keeper.sendall(refusal.encode() + b"\n")
+    except BrokenPipeError:
+        # The keeper has stopped meanwhile.
+        return
     if refusal:
         sys.exit(refusal)
     from broker.privilege.service import serve

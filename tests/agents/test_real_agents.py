@@ -26,7 +26,7 @@ def installed(package, program, install):
 
 def install_aider(folder):
     call(sys.executable, "-m", "venv", "--clear", folder)
-    call(folder / "bin/pip", "install", "-q", AIDER)
+    call(folder / "bin/pip", "install", "-q", "--no-compile", AIDER)
 
 
 def model(answer):

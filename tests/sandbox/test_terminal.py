@@ -32,7 +32,8 @@ class Screen:
     def __init__(self, site):
         self.outer, self.inner = os.openpty()
         self.resize(80, 24)
-        command = site.as_user("setsid", "--ctty", "bash", "--norc", "--noediting", "-i")
+        # Under nohup, a hang-up would be ignored all the way down.
+        command = site.as_user("env", "--default-signal=HUP", "setsid", "--ctty", "bash", "--norc", "--noediting", "-i")
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), self.inner)
         self.shell = subprocess.Popen(command, cwd=site.workspace, env=site.env | {"PS1": "prompt> "}, **streams)
         self.unread = ""

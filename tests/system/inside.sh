@@ -88,7 +88,8 @@ refused second 'ls /var/lib/observer-witness'
 [ -z "$(nsenter -n -t "$(observer broker status --json | field pid)" tail -n +2 /proc/net/tcp)" ]
 
 # The manual gives each unit's score.
-for unit in observer.service observer-courier.service observer-witness.service "$(ps -o unit:200= -p "$worker" | tr -d ' ')"; do
+worker=$(systemctl list-units --plain --no-legend --state=running 'observer-worker@*' | awk 'NR == 1 { print $1 }')
+for unit in observer.service observer-courier.service observer-witness.service "$worker"; do
     score=$(systemd-analyze security --no-pager "$unit" | sed -n 's/.*Overall exposure level.*: \([0-9.]*\) .*/\1/p')
     [ "$(systemctl --version | awk 'NR == 1 { print $2 }')" != 252 ] ||
         grep "^| .${unit%%[@.]*}[@.].* | $score |$" /source/docs/deploying.md
