@@ -2,12 +2,17 @@
 
 import sqlite3
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 VERSION = 3
 _PAST_PREFIX = b"\xff" * 64
 _MAX_UNWRITTEN = 10_000
-_SETTINGS = "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -12000; PRAGMA wal_autocheckpoint = 8000;"
+_IDLE_LOG_BYTES = 2 << 20
+_SETTINGS = (
+    "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -12000; PRAGMA wal_autocheckpoint = 8000;"
+    f"PRAGMA journal_size_limit = {_IDLE_LOG_BYTES};"
+)
 
 
 class Index:
@@ -16,6 +21,7 @@ class Index:
     def __init__(self, path: Path) -> None:
         # The broker's threads take turns with one index, and never share it.
         self._db = sqlite3.connect(path, check_same_thread=False)
+        self._log = path.with_name(path.name + "-wal")
         # Keys are digests. Written one by one, each would dirty another page of a large index.
         self._unwritten: dict[bytes, int] = {}
 
@@ -97,3 +103,10 @@ class Index:
     def flush(self) -> None:
         self._write()
         self._db.commit()
+
+    def shrink(self) -> None:
+        """After a flush. A long write-ahead log saves time in a burst, and between bursts only takes room."""
+        # All is in that log already, so a full disk loses nothing here.
+        with suppress(OSError, sqlite3.OperationalError):
+            if self._log.stat().st_size > _IDLE_LOG_BYTES:
+                self._db.execute("PRAGMA wal_checkpoint(PASSIVE)")

@@ -332,3 +332,4 @@ class Journal(Archive):
             self.chain.actors.pop(commitment.actor, None)
         self.latest = seal.interval
         self.commit_snapshot()
+        self._index.shrink()
