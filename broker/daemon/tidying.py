@@ -54,7 +54,8 @@ class Tidier:
     async def _collect_by_routine(self) -> None:
         try:
             await self.collect(Collect(self._workspace.path), is_routine=True)
-        except (ObserverError, OSError, sqlite3.Error) as error:
+        # Nobody waits for this, and one damaged history must not end the broker.
+        except Exception as error:
             log.warning("not_collected", workspace=self._workspace.path, error=str(error))
         self._used_when_collected = self._workspace.room.used
 

@@ -6,14 +6,19 @@ import shutil
 from contextlib import closing
 
 import pytest
+import trio
 
+from broker.daemon import tidying
+from broker.daemon.lane import Lane
 from broker.keeper.collecting import Collection
+from broker.keeper.room import Retention
 from broker.protocol.collecting import Collect
 from journal import clock
 from journal.errors import Busy
 from journal.storage import journal as journal_module
 from journal.storage.archive import Archive
 from tests.support.reference import root_of
+from tests.support.site import wait_for
 
 SECRET = "sk-test-" + hashlib.sha256(b"secret").hexdigest()
 
@@ -235,3 +240,28 @@ def test_a_growing_files_versions_stay_unless_a_time_is_named(site):
     for _ in range(3):
         site.agent("echo line >> log")
     assert site.json("gc")["contents"] == 0
+
+
+def test_an_idle_workspace_is_collected_and_packed_by_itself(rig, monkeypatch):
+    monkeypatch.setattr(tidying, "_LOOK_SECONDS", 0.01)
+    rig.home.retention = Retention(keep_days=1e-9)
+    for data in (os.urandom(400_000), b"between", b"packs well " * 40_000):
+        rig.open().submit(("f", data))
+        rig.seal()
+
+    async def idle():
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(tidying.Tidier(Lane(rig.workspace)).run)
+            await trio.to_thread.run_sync(wait_for, (rig.workspace.folder / "collected").exists)
+            nursery.cancel_scope.cancel()
+
+    trio.run(idle)
+    assert [path.name for path in (rig.workspace.folder / "contents").iterdir()] == [f"{sha256(data)}.zst"]
+    assert (rig.stored(sha256(data)), rig.stored(sha256(b"between"))) == (data, b"between")
+
+
+def test_a_user_purges_a_packed_version_through_the_system_broker(system_site):
+    system_site.agent(f"(seq 100000; echo {SECRET}) > large; sync large; rm large")
+    system_site("gc")
+    assert system_site.json("gc", "--purge-text", stdin=SECRET.encode())["contents"] == 1
+    system_site("fsck")

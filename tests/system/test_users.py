@@ -107,6 +107,7 @@ def test_a_guarded_workspace_is_written_only_by_those_whom_the_administrator_nam
     system.configure(f'[guarded]\n"{guarded}" = ["first"]\n')
     first.agent("echo 1 > f")
     assert (guarded / "f").stat().st_uid == BROKER
+    assert "only the broker's own user and root" in first("gc", "--purge", "f", status=1).stderr
     assert first.verify()["confinement"]["namespaces"] == ["user", "pid", "mnt", "net", "ipc", "uts"]
     assert first.host("touch g 2>/dev/null || echo refused") == "refused\n"
     assert "may not use" in second("show", status=1).stderr
