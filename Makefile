@@ -10,7 +10,7 @@ demo: setup
 
 test:
 	@scripts/setup tests
-	$(BIN)/pytest -n $$(($$(nproc) + 1)) --dist worksteal
+	$(BIN)/pytest -n auto --dist worksteal
 
 lint: setup
 	$(BIN)/ruff check .

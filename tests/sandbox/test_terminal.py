@@ -13,7 +13,7 @@ from tests.support.site import wait_for
 
 AGENT = """
 import fcntl, os, signal, sys, termios, tty
-signal.signal(signal.SIGWINCH, lambda *_: print("size", *os.get_terminal_size()))
+signal.signal(signal.SIGWINCH, lambda *_: os.write(1, b"size %d %d " % tuple(os.get_terminal_size())))
 try:
     fcntl.ioctl(0, termios.TIOCSTI, b"x")
 except PermissionError:
