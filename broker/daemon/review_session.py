@@ -1,6 +1,5 @@
 """The requests for looking back at paths and versions, and for undoing."""
 
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -27,7 +26,7 @@ from journal.authority import Policy
 from journal.entries import Entry
 from journal.errors import ObserverError, Refused, WrongCall
 from journal.paths import below, join, path_fault
-from journal.storage.archive import pieces, seal_in
+from journal.storage.archive import pieces, seal_in, size_of
 from journal.storage.frames import Kind
 from journal.storage.history import LAST
 
@@ -124,9 +123,7 @@ class ReviewSession(LogSession):
                     if (content := steps.history.archive.content(sha256)) is None:
                         yield _NOT_STORED
                     else:
-                        yield (
-                            len(content) if isinstance(content, bytes) else os.fstat(content.fileno()).st_size
-                        ).to_bytes(8)
+                        yield size_of(content).to_bytes(8)
                         yield from pieces(content)
 
         return await self._stream(Done(), parts())

@@ -1,6 +1,5 @@
 """The broker's process, from taking its state folder to stopping in good order."""
 
-import fcntl
 import math
 import os
 import signal
@@ -9,7 +8,6 @@ import sqlite3
 import stat
 import sys
 import threading
-import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -37,6 +35,7 @@ from journal import clock
 from journal.errors import Busy, ObserverError, Refused
 from journal.paths import spell
 from journal.storage import durable
+from journal.storage.locking import lock_within
 from journal.storage.logstore import Place
 
 # A user can keep their own worker from ever answering. A stop waits this long for it, and then for its sessions.
@@ -82,16 +81,9 @@ def _exclusive(home: Path, wait_seconds: float) -> Iterator[None]:
     status = home.stat()
     if status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
         raise Refused(f"the state folder {home} must belong to uid {os.geteuid()} and be writable by nobody else")
-    deadline = time.monotonic() + wait_seconds
     with (home / "broker.lock").open("a") as lock:
-        while True:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                if time.monotonic() >= deadline:
-                    raise Busy(f"another broker is using {home}: `observer broker stop` ends it") from None
-                time.sleep(0.02)
+        if not lock_within(lock.fileno(), wait_seconds):
+            raise Busy(f"another broker is using {home}: `observer broker stop` ends it")
         yield
 
 

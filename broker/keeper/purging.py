@@ -12,7 +12,7 @@ from journal.entries import is_folder
 from journal.errors import WrongCall
 from journal.paths import ancestors, below, join
 from journal.records import Record
-from journal.storage.archive import Archive, decode_record, pieces
+from journal.storage.archive import Archive, decode_record, pieces, size_of
 from journal.storage.frames import Kind
 from journal.storage.inventory import Inventory, named_in
 from journal.storage.rebuilt import Rebuilt
@@ -75,7 +75,7 @@ class Purge:
     def _blob_names(self, sha256: str) -> Iterator[str]:
         if (content := self._archive.content(sha256)) is None:
             return
-        size = len(content) if isinstance(content, bytes) else os.fstat(content.fileno()).st_size
+        size = size_of(content)
         hashers = [hashlib.new(name, b"blob %d\0" % size, usedforsecurity=False) for name in ("sha1", "sha256")]
         for piece in pieces(content):
             for hasher in hashers:

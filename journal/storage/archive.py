@@ -183,6 +183,10 @@ class Archive:
         return rebuilt
 
 
+def size_of(content: Stored) -> int:
+    return len(content) if isinstance(content, bytes) else os.fstat(content.fileno()).st_size
+
+
 def pieces(content: Stored) -> Iterator[bytes]:
     """Closes a file at its end."""
     if isinstance(content, bytes):

@@ -5,10 +5,8 @@ commitment or snapshot that names their root. A snapshot holds all the state, so
 last one.
 """
 
-import fcntl
 import os
 import secrets
-import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import groupby, islice
@@ -42,6 +40,7 @@ from journal.storage.contents import Incoming
 from journal.storage.frames import START, Frame, FrameWriter, Kind
 from journal.storage.history import key_of_snapshot, keys_of_record
 from journal.storage.index import Index
+from journal.storage.locking import lock_within
 from journal.tree.nodes import store
 from journal.tree.tree import EMPTY_ROOT, Source, Tree
 
@@ -244,16 +243,10 @@ class Journal(Archive):
 
     @contextmanager
     def without_readers(self) -> Iterator[None]:
-        lock, deadline = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY), time.monotonic() + _READER_SECONDS
+        lock = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            while True:
-                try:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
-                except BlockingIOError:
-                    if time.monotonic() > deadline:
-                        raise Busy("somebody is reading this history, so nothing was dropped: try again") from None
-                    time.sleep(0.02)
+            if not lock_within(lock, _READER_SECONDS):
+                raise Busy("somebody is reading this history, so nothing was dropped: try again")
             yield
         finally:
             os.close(lock)
