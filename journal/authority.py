@@ -5,8 +5,10 @@ from typing import Annotated, Literal, get_args
 
 from msgspec import Meta
 
-from journal.canonical import Count, Digest, Document, Time, digest, encode
+from journal.canonical import Count, Digest, Document, Identifier, Time, digest, encode
+from journal.disclosure import Concealed
 from journal.entries import Op
+from journal.grants import MAX_GRANTS_PER_RUN, Mandate
 
 MAX_PATTERNS = 1000
 MAX_LIFETIME_SECONDS = 10 * 366 * 86400
@@ -16,6 +18,7 @@ Lifetime = Annotated[int, Meta(ge=1, le=MAX_LIFETIME_SECONDS)]
 Name = Annotated[str, Meta(max_length=200)]
 Port = Annotated[int, Meta(ge=1, le=65535)]
 Access = Literal["view", "read-only"]
+Races = Literal["refuse", "record"]
 Network = Literal["none", "proxy", "open"]
 
 ALL_OPERATIONS: tuple[Op, ...] = get_args(Op)
@@ -49,6 +52,10 @@ class Policy(Document, frozen=True):
     lifetime: Lifetime | None = None
     # No change is taken before a quorum of witnesses has cosigned the commitment.
     witnessed: bool = False
+    # What becomes of a change that would lose somebody's update.
+    races: Races = "refuse"
+    # Files that are made from others, so that replacing one loses no update.
+    derived: Patterns = ()
 
 
 class Launch(Document, frozen=True):
@@ -80,6 +87,17 @@ class Declared(Document, frozen=True):
     log_size: Count
 
 
+class Parent(Document, frozen=True):
+    """The run that a delegate acts for."""
+
+    actor: str
+    # Its interval on the same workspace, and the digest of that one's commitment.
+    interval: Identifier
+    commitment: Digest
+    # The hash of its `delegation` record, which stands in the chain of its first workspace.
+    record: Digest
+
+
 class Digests(Document, frozen=True):
     policy: Digest
     broker: Digest
@@ -96,6 +114,11 @@ class Authority(Document, frozen=True):
     expires: Time | None = None
     launch: Launch | None = None
     declaration: Declared | None = None
+    parent: Parent | None = None
+    # Every change needs the consent of each.
+    mandates: Annotated[tuple[Mandate, ...], Meta(max_length=MAX_GRANTS_PER_RUN)] = ()
+    # Of a run's first interval: its `command`, as a list of words.
+    command: Concealed | None = None
 
     @property
     def digest(self) -> str:

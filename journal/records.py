@@ -4,6 +4,7 @@ from typing import Literal
 
 from journal.canonical import Count, Digest, Document, Identifier, Time
 from journal.entries import Change, Entry
+from journal.grants import Under
 
 OUTSIDE = "outside"
 
@@ -53,6 +54,19 @@ class Asked(Document, frozen=True):
     sha256: Digest | None = None
 
 
+class Race(Document, frozen=True):
+    """The actor set out to replace `path`, of which it knew the version `read`. Another had written `found` since."""
+
+    path: str
+    read: Digest
+    # None while that version was still being written.
+    found: Digest | None
+    # Who wrote it: an actor, their interval, and the record if there is one.
+    actor: str
+    interval: Identifier | None = None
+    record: Count | None = None
+
+
 class Request(Document, frozen=True, tag="request"):
     interval: Identifier
     peer: Peer
@@ -67,6 +81,9 @@ class Request(Document, frozen=True, tag="request"):
     first: Count | None = None
     # Of an undo: the records that it takes back, in runs from a first to a last.
     reverses: tuple[tuple[Count, Count], ...] = ()
+    # A denied request prevented these lost updates. An accepted one made them.
+    races: tuple[Race, ...] = ()
+    under: tuple[Under, ...] = ()
 
 
 class Gap(Document, frozen=True, tag="gap"):
@@ -109,7 +126,25 @@ class Connection(Document, frozen=True, tag="connection"):
     detail: str = ""
 
 
-Event = Request | Gap | Baseline | Reads | Connection
+class Delegation(Document, frozen=True, tag="delegation"):
+    """A run was allowed to start a delegate, whose first interval is `delegate`. A refusal is a denied request."""
+
+    interval: Identifier
+    peer: Peer
+    delegate: Identifier
+    name: str
+
+
+class Granting(Document, frozen=True, tag="grant"):
+    """A grant for this workspace was issued or revoked."""
+
+    action: Literal["issued", "revoked"]
+    grant: Identifier
+    expires: Time
+    peer: Peer
+
+
+Event = Request | Gap | Baseline | Reads | Connection | Delegation | Granting
 
 
 class Record(Document, frozen=True):

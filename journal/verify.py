@@ -27,7 +27,7 @@ from journal.log.handover import TrustedKeys
 from journal.log.heads import Leaf, LogProof, Trust, unhex
 from journal.log.witnessing import Testimony, testimonies
 from journal.paths import path_fault
-from journal.records import OUTSIDE, Baseline, Gap, Record, Request
+from journal.records import OUTSIDE, Baseline, Gap, Granting, Record, Request
 from journal.rules import Rules
 from journal.signatures import Signed, is_signed_by, open_signed
 from journal.tree.excerpt import Excerpt
@@ -236,7 +236,7 @@ def _check_event(record: Record, commitment: Commitment, rules: Rules, tally: Ta
             raise BadEvidence("a gap that changes the tree concerns every interval")
     elif isinstance(event, Request) and event.outcome != "accepted" and event.changes:
         raise BadEvidence(f"a {event.outcome} request cannot change the tree")
-    elif event.interval == commitment.interval:
+    elif not isinstance(event, Granting) and event.interval == commitment.interval:
         expect("the actor", commitment.actor, record.actor)
         if isinstance(event, Request) and event.outcome == "accepted":
             _check_accepted(event, record.time, rules, tally)

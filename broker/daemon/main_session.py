@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import structlog
 import trio
 
+from broker.daemon import notes
 from broker.daemon.connection import Connection
 from broker.daemon.reading_session import summary_of
 from broker.daemon.registry import Registry
@@ -43,6 +44,7 @@ class MainSession(ReviewSession):
         self._next_run = self._new_run()
         self.handlers = {
             **self.handlers,
+            **notes.on_the_main_socket(connection, daemon.registry),
             requests.Hello: self._hello,
             requests.Mount: self._mount,
             requests.Open: self._open,

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from broker.daemon import notes
 from broker.daemon.connection import Connection
 from broker.daemon.lane import Lane
 from broker.daemon.session import Session
@@ -30,7 +31,8 @@ class RunSession(Session):
         super().__init__(connection, home)
         self._parts = parts
         self._is_inside = any(pid == init for pid, _ in lineage(self.peer.pid)) and connection.peer_is_alive()
-        self.handlers = {Hello: self._hello, Submit: self._submit}
+        noting = notes.on_a_runs_socket(connection, [part[:2] for part in parts]) if self._is_inside else {}
+        self.handlers = {Hello: self._hello, Submit: self._submit, **noting}
 
     async def _hello(self, _: Hello) -> Welcome:
         first, *others = (part.summary for part in self._parts)

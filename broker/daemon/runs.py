@@ -79,7 +79,7 @@ class Run:
             raise WrongCall("a launch needs a pidfd of the waiting sandbox, the run's socket, and one for each port")
         requests = [
             request,
-            *(replace(request, workspace=s.workspace, policy=s.policy, shared=()) for s in request.shared),
+            *(replace(request, workspace=s.workspace, policy=s.policy, shared=(), command=()) for s in request.shared),
         ]
         workspaces = [each.workspace for each in requests]
         if tuple(workspaces[1:]) != launch.share or bool(ports) != (launch.network == "proxy"):

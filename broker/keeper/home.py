@@ -30,6 +30,8 @@ class Home:
         self.counters = Counters()
         self.max_share_bytes: int | None = None
         self.retention = Retention()
+        # The raw X25519 public key for which secrets are encrypted.
+        self.forensic_key: bytes | None = None
         self._shares = shares
         self.disk = Room(path, None, lambda: None)
         self._rooms: dict[Path | None, Room] = {None: self.disk}

@@ -9,6 +9,7 @@ from broker.protocol.requests import Open
 from broker.seam import Findings
 from journal import clock
 from journal.authority import Authority, digests_of
+from journal.concealing import conceal
 from journal.entries import is_folder
 from journal.errors import WrongCall
 from journal.intervals import MAX_EXAMPLES, Commitment, Confinement, prior_commitment_bytes
@@ -45,6 +46,7 @@ def commit_to(opening: Opening, home: Home, signer: Signer, journal: Journal, fi
         clock.later(time, request.policy.lifetime) if request.policy.lifetime else None,
         request.launch,
         request.declaration,
+        command=conceal({"command": request.command}, home.forensic_key) if request.command else None,
     )
     endpoints = [join(chain, path) for path in findings.endpoints if below(prefix, path)]
     confinement = opening.inspect(endpoints) if opening.inspect else None

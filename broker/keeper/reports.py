@@ -15,7 +15,7 @@ from journal.entries import Change
 from journal.errors import Refused
 from journal.intervals import Commitment
 from journal.log.heads import LogProof
-from journal.records import OUTSIDE, Baseline, Connection, Gap, Reads, Record, Request
+from journal.records import OUTSIDE, Baseline, Connection, Delegation, Gap, Granting, Reads, Record, Request
 from journal.storage.archive import Archive, commitment_in, decode_record, pieces, seal_in
 from journal.storage.frames import Kind
 from journal.storage.journal import Journal
@@ -92,10 +92,27 @@ def rows_of(
         event = record.event
         if isinstance(event, Request):
             yield from _request_rows(record, event, commitment_of(event.interval).authority.name, local)
+        elif isinstance(event, Granting):
+            op = "grant" if event.action == "issued" else "revoke"
+            yield Row(
+                record.seq,
+                record.time,
+                op,
+                "",
+                event.action,
+                f"uid {event.peer.uid}",
+                record.actor,
+                to=event.grant,
+                peer=event.peer,
+            )
         elif isinstance(event, Baseline) or (interval and event.interval not in (None, interval)):
             continue
         elif isinstance(event, Gap):
             yield from _gap_rows(record, event, local)
+        elif isinstance(event, Delegation):
+            agent = commitment_of(event.interval).authority.name
+            base = Row(record.seq, record.time, "delegate", "", "allowed", agent, record.actor, peer=event.peer)
+            yield replace(base, to=event.delegate, detail=event.name, interval=event.interval)
         elif reads or isinstance(event, Connection):
             agent = commitment_of(event.interval).authority.name
             base = Row(record.seq, record.time, "read", "", "accepted", agent, record.actor)
@@ -121,9 +138,13 @@ def _request_rows(record: Record, request: Request, agent: str, local: Callable[
         detail=request.detail or None,
         interval=request.interval,
         peer=request.peer,
+        under=request.under or None,
     )
     asked = [replace(base, op=a.op, path=a.path, to=a.to or None, sha256=a.sha256) for a in request.asked]
-    first, *rest = [_change_row(base, change, local) for change in request.changes] or asked or [base]
+    made = [_change_row(base, change, local) for change in request.changes] or asked or [base]
+    if races := {local(race.path): replace(race, path=local(race.path)) for race in request.races}:
+        made = [replace(row, race=races.get(row.to or row.path)) for row in made]
+    first, *rest = made
     return [replace(first, reverses=request.reverses) if request.reverses else first, *rest]
 
 

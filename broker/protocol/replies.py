@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from journal import errors
 from journal.authority import Authority
 from journal.coverage import Coverage, Verdict, verdict_of_all
+from journal.grants import Under
 from journal.intervals import Confinement, Counts, GapSummary
-from journal.records import Peer
+from journal.records import Peer, Race
 
 T = TypeVar("T")
 
@@ -81,7 +82,7 @@ class Summary(Struct, frozen=True):
 
 
 class Row(Struct, frozen=True, omit_defaults=True):
-    """One change, attempt or gap of an interval. Its `op` can also be `read` or `connect`."""
+    """One change, attempt or gap of an interval. Or a `read`, `connect`, `delegate`, `grant` or `revoke`."""
 
     record: int
     time: str
@@ -113,6 +114,9 @@ class Row(Struct, frozen=True, omit_defaults=True):
     # Why the bytes that it wrote, or those that it replaced, are no longer stored.
     gone: str | None = None
     replaced_gone: str | None = None
+    # The lost update that a denial prevented, or that an accepted change made.
+    race: Race | None = None
+    under: tuple[Under, ...] | None = None
 
 
 class WitnessStatus(Struct, frozen=True):

@@ -6,8 +6,9 @@ from msgspec import Meta
 
 from broker.protocol.collecting import Collect
 from broker.protocol.names import Selector, Workspace
+from broker.protocol.notes import AboutNotes
 from broker.protocol.operations import Operation
-from broker.protocol.review import AskChanges, AskContents, AskRows, AskTree, AskVersions, Undo
+from broker.protocol.review import LookingBack
 from journal.authority import Declared, Launch, Name, Patterns, Policy
 from journal.canonical import Count, Digest, Document, Identifier
 
@@ -17,7 +18,7 @@ MAX_SHARED = 16
 MAX_FORWARDED = 32
 
 RequestId = Annotated[str, Meta(max_length=128)]
-Format = Literal["bundle", "observed-effect", "audit-record"]
+Format = Literal["bundle", "observed-effect", "audit-record", "receipts"]
 
 
 class Hello(Document, frozen=True, tag="hello"):
@@ -46,6 +47,8 @@ class Open(Document, frozen=True, tag="open"):
     declaration: Declared | None = None
     launch: Launch | None = None
     shared: Annotated[tuple[Share, ...], Meta(max_length=MAX_SHARED)] = ()
+    # The broker keeps it only concealed.
+    command: tuple[str, ...] = ()
 
 
 class Submit(Document, frozen=True, tag="submit"):
@@ -147,7 +150,6 @@ class Cosign(Document, frozen=True, tag="cosign"):
 
 
 _AboutTheLog = Pins | Prove | ReadTile | AwaitErrands | Cosign
-_LookingBack = AskChanges | AskVersions | AskTree | AskContents | AskRows | Undo
 Message = (
     Hello
     | Mount
@@ -159,7 +161,8 @@ Message = (
     | Export
     | Cat
     | _AboutTheLog
-    | _LookingBack
+    | LookingBack
+    | AboutNotes
     | Status
     | Stop
     | Retire

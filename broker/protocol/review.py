@@ -84,6 +84,9 @@ class Undo(Document, frozen=True, tag="undo"):
     merged: Annotated[tuple[Merged, ...], Meta(max_length=MAX_MERGES)] = ()
 
 
+LookingBack = AskChanges | AskVersions | AskTree | AskContents | AskRows | Undo
+
+
 class Scope(Struct, frozen=True):
     """One workspace of a selection. `interval` is the first that it covers there."""
 

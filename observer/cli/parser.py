@@ -7,7 +7,20 @@ from typing import NoReturn
 
 from journal.errors import WrongCall
 from observer.cli import exits, values
-from observer.cli.flags import consuming, dashboard, evidence, launching, operating, reviewing, witnessing, writing
+from observer.cli.flags import (
+    consuming,
+    dashboard,
+    disclosing,
+    evidence,
+    graph,
+    launching,
+    mcp,
+    notes,
+    operating,
+    reviewing,
+    witnessing,
+    writing,
+)
 from observer.cli.output import inert
 
 Parser = argparse.ArgumentParser
@@ -33,6 +46,11 @@ COMMANDS: dict[str, tuple[str, str, Callable[[Parser], object]]] = {
     "blame": ("blaming.blame", "say who wrote each line of a file", reviewing.blame),
     "undo": ("undoing.undo", "take an interval's changes back, and nobody else's", reviewing.undo),
     "checkout": ("blaming.checkout", "write the tree as it was into a new folder", reviewing.checkout),
+    "graph": ("graph.graph", "show which agents touched which resources, and how they met", graph.graph),
+    "stats": ("stats.stats", "sum up runs and their notes by model, role, harness and task", notes.stats),
+    "note": ("noting.note", "add a note: what an agent says of itself", notes.note),
+    "hook": ("noting.hook", "turn a harness's hook call on standard input into a note", notes.hook),
+    "mcp": ("mcp.mcp", "serve file tools over the Model Context Protocol", mcp.mcp),
     "dashboard": ("dashboard.dashboard", "review the intervals in a browser, or write a report", dashboard.dashboard),
     "completion": ("completion.completion", "print a shell's completion script", reviewing.completion),
     "cat": ("review.cat", "print a stored content", lambda parser: parser.add_argument("sha256", type=values.sha256)),
@@ -44,6 +62,11 @@ COMMANDS: dict[str, tuple[str, str, Callable[[Parser], object]]] = {
         "coverage.coverage",
         "judge whether a monitor-coverage record supports its verdict",
         evidence.coverage,
+    ),
+    "disclose": (
+        "disclosing.disclose",
+        "open concealed commands and tool inputs with the forensic key",
+        disclosing.disclose,
     ),
     "declare": ("consuming.declare", "record, before a run, what you will admit", consuming.declare),
     "admit": ("consuming.admit", "accept a bundle, at most once", consuming.admit),

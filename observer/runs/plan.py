@@ -122,6 +122,7 @@ def plan_run(
         declared,
         launch,
         tuple(Share(spelled(each), policies[each]) for each in workspaces[1:]),
+        tuple(map(spelled, command)),
     )
     attest = bool(profile and profile.attest) if settings.attest is None else settings.attest
     return RunPlan(request, blueprint, mount_points, home, profile, folders.provenances, notices, attest)

@@ -1,0 +1,7 @@
+"""The options of `graph`."""
+
+from argparse import ArgumentParser as Parser
+
+
+def graph(parser: Parser) -> None:
+    pass
