@@ -15,6 +15,7 @@ from broker.protocol.replies import Progress
 from isolation.inspection import Claim
 from journal.entries import Change, Entry
 from journal.intervals import Commitment, Confinement
+from journal.mandates import Standing
 from journal.records import Peer
 from journal.storage.deltas import Delta
 
@@ -23,6 +24,8 @@ ASIDE_PREFIX = ".observer-aside-"
 
 # The reason with which a view hands in the bytes of a file that somebody else took away.
 DISPLACED = "displaced"
+# The reason for refusing a change that would lose an update.
+STALE = "stale"
 
 Descriptor = NewType("Descriptor", int)
 # Small contents travel as bytes, and large ones as a descriptor that stays the sender's.
@@ -59,6 +62,8 @@ class Findings(Struct):
     blind: list[Blindness] = []
     # The workspace's path no longer leads to the folder that was attached.
     moved: bool = False
+    # Those of the paths asked about that a view is about to replace, each with its interval.
+    reserved: dict[str, str] = {}
     # These three come from a rescan only.
     opaque: list[str] = []
     endpoints: list[str] = []
@@ -111,6 +116,8 @@ class Intent(Struct, tag=True):
     promised: bool = False
     # Of the contents, where the view has hashed them. They are all the same: one file's, under each of its names.
     sha256: str | None = None
+    # For the paths that it replaces, the versions that the run has read.
+    basis: dict[str, str] | None = None
 
 
 class Opened(Struct, tag=True):
@@ -132,8 +139,7 @@ class Recorder(Protocol):
     def room(self) -> int:
         """How many more bytes the keeper would store."""
 
-    def spent(self) -> tuple[int, int]:
-        """The changes and bytes that count against the quotas so far."""
+    def standing(self) -> Standing: ...
 
 
 class Worker(Protocol):
@@ -230,8 +236,11 @@ Note = Callable[[str, int, str, str], bool]
 class MountedView(Protocol):
     def activate(self, worker: Worker, recorder: Recorder, commitment: Commitment) -> None: ...
 
-    def settle(self) -> None:
-        """Returns once the view's changes are committed, and the kernel has dropped what others changed."""
+    def settle(self, peer: Peer, asked: list[str], written: dict[str, str | None]) -> dict[str, str]:
+        """Returns once the view's changes are committed, and the kernel has dropped what others changed.
+
+        `written` are the versions that the run has made by socket. The result is an `Intent.basis` for `asked`.
+        """
 
     def stop(self) -> str:
         """Commit all that is left. Returns why something that the agent was told may not have been recorded."""

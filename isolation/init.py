@@ -13,13 +13,17 @@ import termios
 
 GATE_FD = 3
 READY, GO, STOPPED = b"R", b"G", b"T"
+# Further variables, which bubblewrap must not get: it starts on the host.
+VARIABLES = "/run/observer/variables"
 _CANNOT_START = 126
 
 
 def _start(command: list[str], folder: str, has_terminal: bool) -> int:
     # Python adds to its own environment. The agent gets the one that was given.
-    with open("/proc/self/environ", "rb") as file:
-        environment = dict(setting.split(b"=", 1) for setting in file.read().split(b"\0") if setting)
+    environment: dict[bytes, bytes] = {}
+    for source in filter(os.path.exists, ("/proc/self/environ", VARIABLES)):
+        with open(source, "rb") as file:
+            environment.update(setting.partition(b"=")[::2] for setting in file.read().split(b"\0") if setting)
     environment[b"PWD"] = os.fsencode(folder)
     if agent := os.fork():
         return agent

@@ -1,13 +1,12 @@
-"""A sandbox's process: started, held at its gate, released and waited for."""
+"""A sandbox's process: started, held at its gate and waited for."""
 
 import fcntl
 import os
-import select
 import signal
 import socket
 import struct
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, NoReturn
@@ -17,11 +16,9 @@ from isolation.arguments import FILTER_FD, GATE_FD, Layout, bubblewrap_arguments
 from isolation.processes import has_exited
 from isolation.programs import host_program
 from isolation.seccomp import compile_filter
-from isolation.streams import Streams
 from journal.errors import Refused
 
 _CREDENTIALS = struct.Struct("iII")
-_FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGWINCH, signal.SIGTSTP)
 _INIT_PLACE = "/run/observer/init.py"
 _MOUNTED = b"M"
 _MAX_DESCRIPTORS = 253
@@ -44,6 +41,13 @@ class Blueprint(NamedTuple):
     ports: Sequence[int] = ()
 
 
+class Given(NamedTuple):
+    """Stream number -> the descriptor that the sandbox gets in its place, and whether that is a terminal of its own."""
+
+    replaced: dict[int, int]
+    terminal: bool
+
+
 class Sandbox:
     """Leaving the block ends all that runs in it.
 
@@ -51,13 +55,12 @@ class Sandbox:
     views before `reach_gate` can return.
     """
 
-    def __init__(self, blueprint: Blueprint, streams: Streams) -> None:
+    def __init__(self, blueprint: Blueprint, streams: Given) -> None:
         bubblewrap = host_program("bwrap", blueprint.workspaces)
         if bubblewrap is None:
             raise SetUpFailed("bubblewrap is not installed")
-        self._streams = streams
-        self._gate, inner = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        self._gate.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+        self.gate, inner = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self.gate.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
         self._status: int | None = None
         self.pidfd = -1
         self.devices: list[int] = []
@@ -69,7 +72,7 @@ class Sandbox:
                 _become(bubblewrap, blueprint, streams, inner)
 
     def __enter__(self) -> "Sandbox":
-        word, descriptors, _, _ = socket.recv_fds(self._gate, 4096, _MAX_DESCRIPTORS)
+        word, descriptors, _, _ = socket.recv_fds(self.gate, 4096, _MAX_DESCRIPTORS)
         self.devices, self.listeners = descriptors[: self._views], descriptors[self._views :]
         if word != _MOUNTED:
             self.__exit__()
@@ -82,102 +85,37 @@ class Sandbox:
             os.close(descriptors.pop())
 
     def reach_gate(self) -> None:
-        word, credentials, _, _ = self._gate.recvmsg(4096, socket.CMSG_SPACE(_CREDENTIALS.size))
+        word, credentials, _, _ = self.gate.recvmsg(4096, socket.CMSG_SPACE(_CREDENTIALS.size))
         if word != init.READY:
             raise SetUpFailed(word.decode(errors="replace") or "bubblewrap could not set up the sandbox")
         self.pidfd = os.pidfd_open(_CREDENTIALS.unpack(credentials[0][2])[0])
 
-    def run(self, meanwhile: Callable[[], None] | None = None) -> int:
-        """Release the agent, and relay signals and the terminal. Returns its exit status as a shell would give it."""
-        signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        handlers = {number: signal.signal(number, lambda *_: None) for number in _FORWARDED}
-        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-        terminal = self._streams.terminal
-        try:
-            if terminal:
-                terminal.take()
-            self._gate.send(init.GO)
-            self._relay(signals, meanwhile)
-            return self._wait()
-        finally:
-            if terminal:
-                terminal.give_back()
-            signal.set_wakeup_fd(-1)
-            for number, handler in handlers.items():
-                signal.signal(number, handler)
+    def kill(self) -> None:
+        with suppress(ProcessLookupError):
+            signal.pidfd_send_signal(self.pidfd, signal.SIGKILL)
 
-    def _relay(self, signals: int, meanwhile: Callable[[], None] | None) -> None:
-        terminal, gate, was_asked_to_stop = self._streams.terminal, self._gate.fileno(), False
-        while True:
-            reading, writing = [gate, signals], []
-            if terminal:
-                reading += [terminal.outer, *([0] if terminal.is_open and not terminal.typed else [])]
-                writing += [terminal.outer] if terminal.typed else []
-            readable, writable, _ = select.select(reading, writing, [], 1 if meanwhile else None)
-            if meanwhile:
-                meanwhile()
-            if terminal:
-                for fd, ready, relay in (
-                    (0, readable, terminal.read_keys),
-                    (terminal.outer, writable, terminal.pass_keys),
-                    (terminal.outer, readable, terminal.show_output),
-                ):
-                    if fd in ready:
-                        relay()
-            for number in os.read(signals, 64) if signals in readable else ():
-                was_asked_to_stop |= number == signal.SIGTSTP
-                if terminal and number == signal.SIGWINCH:
-                    terminal.resize()
-                else:
-                    self._signal(number)
-            if gate in readable:
-                try:
-                    if self._gate.recv(1) != init.STOPPED:
-                        return
-                except ConnectionError:
-                    return
-                if terminal or was_asked_to_stop:
-                    was_asked_to_stop = False
-                    self._stop_along()
-
-    def _signal(self, number: int) -> None:
-        with suppress(ConnectionError):
-            self._gate.send(bytes([number]), socket.MSG_NOSIGNAL)
-
-    def _stop_along(self) -> None:
-        """The agent has stopped, so the user's shell must see this command stop too."""
-        terminal = self._streams.terminal
-        if terminal:
-            terminal.give_back()
-        handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
-        os.kill(0 if terminal else os.getpid(), signal.SIGTSTP)
-        signal.signal(signal.SIGTSTP, handler)
-        if terminal:
-            terminal.take()
-        self._signal(signal.SIGCONT)
-
-    def _wait(self) -> int:
+    def wait(self) -> int:
+        """The agent's exit status, as a shell would give it."""
         if self._status is None:
             code = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
             self._status = code if code >= 0 else 128 - code
         return self._status
 
     def __exit__(self, *_: object) -> None:
-        self._gate.close()
+        self.gate.close()
         self.hand_over(self.devices)
         self.hand_over(self.listeners)
         if self.pidfd >= 0:
             # A pid namespace's first process ends only after all the others in it.
-            with suppress(ProcessLookupError):
-                signal.pidfd_send_signal(self.pidfd, signal.SIGKILL)
+            self.kill()
             has_exited(self.pidfd, wait_seconds=30)
             os.close(self.pidfd)
         elif self._status is None:
             os.kill(self._pid, signal.SIGKILL)
-        self._wait()
+        self.wait()
 
 
-def _become(bubblewrap: str, blueprint: Blueprint, streams: Streams, gate: socket.socket) -> NoReturn:
+def _become(bubblewrap: str, blueprint: Blueprint, streams: Given, gate: socket.socket) -> NoReturn:
     """In the forked child."""
     report = gate.fileno()
     try:

@@ -1,7 +1,7 @@
 """A bundle: lines of canonical JSON that can be written and verified as a stream.
 
-In order: header, commitment, seal, log proof, nodes of the before-tree, records, pieces of content. A run with
-several workspaces has all that once for each.
+In order: header, commitment, seal, log proof, a delegate's parent's commitment, nodes of the before-tree, records,
+pieces of content. A run with several workspaces has all that once for each.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -49,9 +49,11 @@ def write_bundle(
     nodes: Sequence[StoredNode],
     records: Iterable[bytes],
     contents: Sequence[tuple[str, Iterable[bytes]]],
+    parent: Signed | None = None,
 ) -> Iterator[bytes]:
     check_size(nodes=len(nodes))
-    for document in (Header("observer-bundle", VERSION, len(nodes), len(contents)), commitment, seal, proof, *nodes):
+    header = Header("observer-bundle", VERSION, len(nodes), len(contents))
+    for document in (header, commitment, seal, proof, *([parent] if parent else []), *nodes):
         yield encode(document) + b"\n"
     for record in records:
         yield record + b"\n"

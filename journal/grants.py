@@ -9,6 +9,8 @@ from journal.entries import Op
 
 MAX_GRANTS_PER_RUN = 16
 
+GrantPaths = Annotated[tuple[Annotated[str, Meta(max_length=4096)], ...], Meta(max_length=100)]
+
 
 class Exact(Document, frozen=True):
     path: str
@@ -26,7 +28,7 @@ class Grant(Document, frozen=True):
     issued: Time
     not_before: Time
     expires: Time
-    paths: Annotated[tuple[str, ...], Meta(max_length=1000)] = ()
+    paths: GrantPaths = ()
     operations: tuple[Op, ...] | None = None
     max_file_bytes: Count | None = None
     max_bytes: Count | None = None
@@ -49,10 +51,11 @@ class Spent(Document, frozen=True):
 
 
 class Mandate(Document, frozen=True):
-    """A grant as an interval holds it. `spent` is how things stood at the commitment."""
+    """A grant as an interval holds it. The rest is how things stood at the commitment."""
 
     signed: SignedGrant
     spent: Spent = Spent()
+    revoked: bool = False
 
 
 class Under(Document, frozen=True):

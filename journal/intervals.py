@@ -65,6 +65,11 @@ class Commitment(Document, frozen=True):
     run: tuple[Identifier, ...] = ()
 
     @property
+    def chain_path(self) -> str:
+        """The folder at the top of the chain's tree."""
+        return self.authority.workspace.removesuffix(f"/{self.prefix}" if self.prefix else "")
+
+    @property
     def custody(self) -> Literal["user", "separate"]:
         return "user" if self.authority.principal in (self.broker_uid, 0) else "separate"
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from journal.canonical import Count, Digest, Document, Identifier, Time
 from journal.entries import Change, Entry
-from journal.grants import Under
+from journal.grants import Grant, Under
 
 OUTSIDE = "outside"
 
@@ -138,10 +138,10 @@ class Delegation(Document, frozen=True, tag="delegation"):
 class Granting(Document, frozen=True, tag="grant"):
     """A grant for this workspace was issued or revoked."""
 
-    action: Literal["issued", "revoked"]
     grant: Identifier
-    expires: Time
     peer: Peer
+    # Left out, it is a revocation.
+    terms: Grant | None = None
 
 
 Event = Request | Gap | Baseline | Reads | Connection | Delegation | Granting

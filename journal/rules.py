@@ -62,6 +62,11 @@ class _Leads:
         return any(lead.match(path) and not lead.match(split(path)[0]) for lead in self._each)
 
 
+def literal(path: str) -> str:
+    """The pattern for just this path of the workspace."""
+    return "/" + re.sub(r"([][*?\\ ])", r"\\\1", path)
+
+
 def protected(path: str) -> Denied:
     return Denied(
         "protected", f"'{path}' is run or obeyed on the host, so it is protected; --allow '/{path}' lifts that"
@@ -78,7 +83,7 @@ def check_policy(policy: Policy) -> None:
     for scope in policy.scope:
         if fault := path_fault(scope):
             raise WrongCall(f"'{scope}' cannot be a scope: {fault}")
-    Globs(policy.deny + policy.allow + policy.hide + policy.protect)
+    Globs(policy.deny + policy.allow + policy.hide + policy.protect + policy.derived)
 
 
 class Rules:

@@ -10,6 +10,7 @@ from nacl.exceptions import BadSignatureError
 
 from journal.canonical import Document, Identifier, Signature, digest, domain, encode
 from journal.errors import BadEvidence
+from journal.grants import Grant, SignedGrant
 
 SIGNATURE_BYTES = 64
 
@@ -43,6 +44,9 @@ class Signer:
         body = encode(document)
         return Signed(msgspec.Raw(body), self.id, self.sign_bytes(domain(kind) + body).hex())
 
+    def sign_grant(self, grant: Grant) -> SignedGrant:
+        return SignedGrant(grant, self.id, self.sign_bytes(domain("grant") + encode(grant)).hex())
+
 
 class Keyring:
     """The key that signs now, and the public halves of all that ever did."""
@@ -61,6 +65,12 @@ def is_signed_by(public: bytes, message: bytes, signature: bytes) -> bool:
         return len(signature) == SIGNATURE_BYTES and crypto_sign_open(signature + message, public) == message
     except BadSignatureError:
         return False
+
+
+def is_authentic(signed: SignedGrant, keys: Mapping[str, bytes]) -> bool:
+    """People save a grant as any JSON, so its canonical bytes are what counts."""
+    message = domain("grant") + encode(signed.grant)
+    return signed.key in keys and is_signed_by(keys[signed.key], message, bytes.fromhex(signed.signature))
 
 
 def open_signed(kind: Kind, signed: Signed, keys: Mapping[str, bytes]) -> bytes:

@@ -1,7 +1,7 @@
 """The verifier. It takes a bundle's lines and a consumer's pins, does no I/O and reads no clock."""
 
 from codecs import BOM_UTF8
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from hashlib import sha256
 from typing import TypeVar, cast
 
@@ -19,7 +19,9 @@ from journal.bundle import (
 )
 from journal.canonical import decode, encode
 from journal.chain import Chain
+from journal.delegation import widenings
 from journal.errors import BadEvidence, Denied, WrongCall
+from journal.grant_claims import ClaimRow, GrantClaims
 from journal.intervals import Commitment, Seal, Tally, prior_commitment_bytes
 from journal.log import merkle
 from journal.log.checkpoint import open_checkpoint
@@ -51,6 +53,8 @@ class Verified(msgspec.Struct, frozen=True):
     meets_pinned_head: bool
     # One for each witness of the trust file.
     testimonies: tuple[Testimony, ...] = ()
+    # For each grant, one row for each claim. None has failed.
+    claims: tuple[ClaimRow, ...] = ()
     # The same run's intervals on its other workspaces.
     others: "tuple[Verified, ...]" = ()
 
@@ -82,6 +86,8 @@ def _verify_interval(reader: "_Reader", trust: Trust, on_record: OnRecord | None
     keys = TrustedKeys(trust, proof.handovers).by_id
     commitment = decode(open_signed("commitment", signed_commitment, keys), Commitment, "the commitment")
     _check_commitment(commitment, keys[signed_commitment.key])
+    if commitment.authority.parent:
+        _check_parent(commitment, reader.read(Signed, "the parent's commitment"), keys)
     seal = decode(open_signed("seal", signed_seal, keys), Seal, "the seal")
     expect("the seal's interval", commitment.interval, seal.interval)
     expect("the seal's commitment", signed_commitment.digest("commitment"), seal.commitment)
@@ -98,13 +104,14 @@ def _verify_interval(reader: "_Reader", trust: Trust, on_record: OnRecord | None
 
     node_schema = cast("type[StoredNode]", StoredNode)
     excerpt = Excerpt(reader.read(node_schema, "a node of the before-tree") for _ in range(header.nodes))
+    claims = GrantClaims(commitment, keys)
     named = _replay(
-        reader, commitment, seal, Tree.at(commitment.before_root, excerpt), bool(header.contents), on_record
+        reader, commitment, seal, Tree.at(commitment.before_root, excerpt), claims, bool(header.contents), on_record
     )
     expect("the number of nodes in the before-tree", len(excerpt.used), header.nodes)
     for _ in range(header.contents):
         _check_content(reader, named)
-    return Verified(commitment, seal, proof, signed_seal.key, header.contents, bool(agrees), heard)
+    return Verified(commitment, seal, proof, signed_seal.key, header.contents, bool(agrees), heard, claims.rows())
 
 
 class _Reader:
@@ -163,6 +170,23 @@ def _check_commitment(commitment: Commitment, public: bytes) -> None:
         raise BadEvidence("the signature over authority, before-root, id and nonce is not valid")
 
 
+def _check_parent(commitment: Commitment, signed: Signed, keys: Mapping[str, bytes]) -> None:
+    parent, named = (
+        decode(open_signed("commitment", signed, keys), Commitment, "the parent"),
+        commitment.authority.parent,
+    )
+    assert named
+    expect(
+        "the parent",
+        (named.actor, named.interval, named.commitment),
+        (parent.actor, parent.interval, signed.digest("commitment")),
+    )
+    if commitment.actor == parent.actor:
+        raise BadEvidence("the delegate has its parent's identity")
+    if wider := "; ".join(widenings(commitment.authority, parent.authority)):
+        raise BadEvidence(f"the delegate has more authority than its parent: {wider}")
+
+
 def check_checkpoint(proof: LogProof, trust: Trust) -> None:
     keys = TrustedKeys(trust, proof.handovers).for_checkpoint(proof.head.size)
     size, root = open_checkpoint(proof.checkpoint, trust.origin, keys)
@@ -188,7 +212,13 @@ def _check_log(proof: LogProof, seal: Seal, seal_digest: str) -> None:
 
 
 def _replay(
-    reader: _Reader, commitment: Commitment, seal: Seal, tree: Tree, name_contents: bool, on_record: OnRecord | None
+    reader: _Reader,
+    commitment: Commitment,
+    seal: Seal,
+    tree: Tree,
+    claims: GrantClaims,
+    name_contents: bool,
+    on_record: OnRecord | None,
 ) -> set[str]:
     """Follow the chain from the commitment to the seal, redoing each change. Returns the contents that it names."""
     try:
@@ -204,6 +234,7 @@ def _replay(
         chain.follow(record, data)
         try:
             _check_event(record, commitment, rules, tally)
+            claims.follow(record)
             for change in record.changes:
                 for path in change.paths:
                     if fault := path_fault(path):

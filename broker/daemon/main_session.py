@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import structlog
 import trio
 
 from broker.daemon import notes
 from broker.daemon.connection import Connection
+from broker.daemon.delegating import Tickets
+from broker.daemon.grants import Grants
 from broker.daemon.reading_session import summary_of
 from broker.daemon.registry import Registry
 from broker.daemon.review_session import ReviewSession
@@ -16,6 +18,7 @@ from broker.daemon.runs import Run
 from broker.keeper.opening import Opening
 from broker.protocol import requests
 from broker.protocol.collecting import Collect, Collected
+from broker.protocol.mandating import Redeem
 from broker.protocol.replies import BrokerStatus, Done, Result, Summary, Welcome
 from journal.errors import ObserverError, Refused, WrongCall
 from journal.log.heads import Trust
@@ -33,6 +36,7 @@ class Daemon:
     private_paths: Sequence[str]
     status: Callable[[Peer], BrokerStatus]
     stopping: trio.Event
+    tickets: Tickets = field(default_factory=Tickets)
 
 
 class MainSession(ReviewSession):
@@ -42,8 +46,11 @@ class MainSession(ReviewSession):
         # The runs that this connection launched. They end with it.
         self._runs: dict[str, Run] = {}
         self._next_run = self._new_run()
+        self._grants = Grants(self.peer, daemon.registry)
         self.handlers = {
             **self.handlers,
+            **self._grants.handlers,
+            Redeem: self._redeem,
             **notes.on_the_main_socket(connection, daemon.registry),
             requests.Hello: self._hello,
             requests.Mount: self._mount,
@@ -69,7 +76,7 @@ class MainSession(ReviewSession):
                         await run.end(lost=f"the run did not reach its end: {why}")
 
     def _new_run(self) -> Run:
-        return Run(self.connection, self._registry, self._daemon.private_paths)
+        return Run(self.connection, self._registry, self._daemon.private_paths, self._daemon.tickets)
 
     async def _hello(self, _: requests.Hello) -> Welcome:
         return Welcome(requests.VERSION)
@@ -79,7 +86,13 @@ class MainSession(ReviewSession):
         await self._next_run.mount(request, self.connection.descriptors)
         return Done()
 
+    async def _redeem(self, request: Redeem) -> requests.Open:
+        return self._daemon.tickets.look_up(request.ticket, self.peer).request
+
     async def _open(self, request: requests.Open) -> Summary:
+        # A delegate's grants were looked at when its parent asked.
+        if not request.ticket:
+            await self._grants.admit(request)
         if request.launch:
             run, self._next_run, self.connection.holds_a_run = self._next_run, self._new_run(), True
             try:
@@ -88,8 +101,8 @@ class MainSession(ReviewSession):
                 await run.end(lost="the run's set-up failed")
                 raise
             self._runs[summary.id] = run
-        elif request.shared:
-            raise WrongCall("only a run has several workspaces")
+        elif request.shared or request.ticket:
+            raise WrongCall("only a run has several workspaces, or a parent")
         else:
             _, summary = await self._registry.open(Opening(request, self.peer))
         log.info("interval_opened", interval=summary.id, workspace=summary.workspace, uid=self.peer.uid)

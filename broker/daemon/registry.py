@@ -12,7 +12,7 @@ from broker.daemon.lane import Lane, in_own_thread
 from broker.daemon.tidying import Tidier
 from broker.daemon.witnesses import Witnesses
 from broker.keeper.home import Home
-from broker.keeper.opening import Opening
+from broker.keeper.opening import Opening, covering
 from broker.keeper.workspace import Workspace
 from broker.protocol.replies import Progress, Summary
 from journal.errors import Busy, ObserverError, Refused, WrongCall
@@ -146,6 +146,15 @@ class Registry:
         opening = opening._replace(ownership=await self.allowances[uid].in_thread(self.access.ownership, top))
         # Only an undo names its chain, and it needs the old contents.
         may_collect = chain is None
+        if granted := {signed.grant.workspace for signed in covering(opening.request.grants, workspace)}:
+            if len(granted) > 1:
+                raise WrongCall(
+                    f"the grants for {workspace} must all be for one folder, not {' and '.join(sorted(granted))}"
+                )
+            # A grant's account is kept in one chain.
+            chain = self.access.place_of(opening.peer, granted.pop())
+            if below(chain.path, state) is not None:
+                raise Refused(f"the broker's state folder {state} lies in {chain.path}: set OBSERVER_HOME")
         if chain and (holder := self._chain_for(chain)) != chain:
             raise Busy(f"{holder.path} has an open interval and encloses {workspace}: seal that one first")
         chain = chain or self._chain_for(place)

@@ -12,6 +12,7 @@ import trio
 from msgspec.structs import replace
 
 from broker.daemon.connection import Connection
+from broker.daemon.delegating import Delegator, Tickets
 from broker.daemon.lane import in_own_thread
 from broker.daemon.listening import Listener
 from broker.daemon.registry import Registry
@@ -41,7 +42,9 @@ class _Mounted(NamedTuple):
 class Run:
     """From its first mount to its seal. `private_paths` are the broker's own, which no sandbox may see."""
 
-    def __init__(self, launcher: Connection, registry: Registry, private_paths: Sequence[str]) -> None:
+    def __init__(
+        self, launcher: Connection, registry: Registry, private_paths: Sequence[str], tickets: Tickets
+    ) -> None:
         self._launcher = launcher
         self._registry = registry
         self._private_paths = private_paths
@@ -49,6 +52,8 @@ class Run:
         self._parts: list[Part] = []
         self._listener: Listener | None = None
         self._proxy: RunningProxy | None = None
+        self._tickets = tickets
+        self._delegator: Delegator | None = None
 
     async def mount(self, request: Mount, passed: list[int]) -> None:
         peer, access, allowance = self._launcher.peer, self._registry.access, self._launcher.allowance
@@ -71,8 +76,12 @@ class Run:
             raise
 
     async def open(self, request: Open, passed: list[int], nursery: trio.Nursery) -> Summary:
-        launch, peer = request.launch, self._launcher.peer
+        launch, peer, permit = request.launch, self._launcher.peer, None
         assert launch
+        if request.ticket:
+            permit = self._tickets.look_up(request.ticket, peer)
+            del self._tickets.permits[request.ticket]
+            request = permit.request_like(request)
         ports: list[int | None] = [*([None] if launch.hosts else []), *launch.forward]
         pid = pid_of(passed[0]) if len(passed) == 2 + len(ports) else None
         if pid is None:
@@ -108,9 +117,11 @@ class Run:
 
         for number, fd in enumerate(passed[1:]):
             _check_listening(fd, socket.AF_INET if number else socket.AF_UNIX)
-        ids = tuple(secrets.token_hex(16) for _ in requests)
-        for interval, each in zip(ids, requests, strict=True):
+        ids = permit.intervals if permit else tuple(secrets.token_hex(16) for _ in requests)
+        for number, (interval, each) in enumerate(zip(ids, requests, strict=True)):
             opening = Opening(each, peer, inspect=inspect, interval=interval, run=ids if len(ids) > 1 else ())
+            if permit:
+                opening = opening._replace(parent=permit.parents[number], until=permit.until[number])
             lane, summary = await self._registry.open(opening, self._launcher.report_progress)
             mounted = self._mounted.get(summary.workspace)
             self._parts.append(Part(lane, summary, mounted.view if mounted else None))
@@ -122,9 +133,13 @@ class Run:
             network = [Port(Descriptor(fd), port) for fd, port in zip(passed[2:], ports, strict=True)]
             self._proxy = await in_own_thread(side.proxy, network, launch.hosts, self._note)
         parts, home = self._parts, self._registry.home
+        opened = [(lane, lane.workspace.open_intervals[summary.id]) for lane, summary, _ in parts]
+        delegator = self._delegator = Delegator(
+            self._registry, self._tickets, peer, opened, permit.depth if permit else 0
+        )
         self._listener = Listener(
             socket.socket(fileno=os.dup(passed[1])),
-            lambda accepted: RunSession(accepted, home, parts, init).serve(),
+            lambda accepted: RunSession(accepted, home, parts, init, delegator).serve(),
             self._registry.allowances,
             home.counters,
             maker=self._launcher.allowance,
@@ -144,6 +159,8 @@ class Run:
                 await in_own_thread(self._proxy.stop)
             if self._listener:
                 await self._listener.finish()
+            if self._delegator:
+                self._delegator.end()
             failures = {}
             while self._mounted:
                 workspace, mounted = self._mounted.popitem()

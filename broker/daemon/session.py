@@ -101,9 +101,15 @@ class Session:
                 pass
 
     async def submit(
-        self, request: Submit, lane: Lane, interval: str, policy: Policy, rejection: Denied | None = None
+        self,
+        request: Submit,
+        lane: Lane,
+        interval: str,
+        policy: Policy,
+        rejection: Denied | None = None,
+        basis: dict[str, str] | None = None,
     ) -> Result:
-        submission = Submission(interval, self.peer, request.id, request.operations, rejection=rejection)
+        submission = Submission(interval, self.peer, request.id, request.operations, rejection=rejection, basis=basis)
         intake = Intake(self.connection, submission, policy, lane.workspace.room)
         try:
             await intake.receive(self.home.spool)

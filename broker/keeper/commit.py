@@ -6,17 +6,19 @@ from dataclasses import dataclass, field
 
 from broker.keeper.pending import Pending
 from broker.keeper.plan import Plan
+from broker.keeper.races import Races
 from broker.keeper.real_tree import RealTree
 from broker.keeper.room import NO_ROOM
-from broker.protocol.operations import Operation, Rename, Write, paths_of
+from broker.protocol.operations import ABSENT, Operation, Remove, Rename, Write, paths_of
 from broker.protocol.replies import Result
-from broker.seam import DISPLACED, Applied
-from journal import clock
+from broker.seam import DISPLACED, STALE, Applied
+from journal import clock, mandates
 from journal.canonical import digest, encode
 from journal.entries import Change, Entry
 from journal.errors import Denied, ObserverError, OutcomeUnknown, Refused
+from journal.grants import Under
 from journal.paths import join, path_fault
-from journal.records import Asked, Connection, Gap, Outcome, Peer, Reads, Record, Request
+from journal.records import Asked, Connection, Gap, Outcome, Peer, Race, Reads, Record, Request
 from journal.rules import Rules, rules_of
 from journal.storage.archive import pieces
 from journal.storage.contents import Incoming
@@ -44,6 +46,12 @@ class Submission:
     # A view has told the agent already that it succeeded.
     promised: bool = False
     reverses: tuple[tuple[int, int], ...] = ()
+    # For the paths that it replaces, the versions that the run has read.
+    basis: dict[str, str] | None = None
+    # Of a rejected request that is no change: what it asked for, and the grant that it came with.
+    asked: tuple[Asked, ...] = ()
+    under: tuple[Under, ...] = ()
+    races: tuple[Race, ...] = ()
     answer: Result | ObserverError | None = None
 
     def with_contents(self) -> list[tuple[Operation, Incoming | None]]:
@@ -72,7 +80,7 @@ class Commit:
         submissions = [item for item in items if isinstance(item, Submission)]
         # Somebody's edit of an instant ago is recorded as theirs before anything is decided on top of it.
         real.observe(findings := real.worker.look([*self._paths(submissions), *also_look_at]))
-        self._time = clock.now()
+        self._time, self._races = clock.now(), Races(journal, findings.reserved)
         for item in items:
             if isinstance(item, Submission):
                 if findings.moved:
@@ -105,7 +113,7 @@ class Commit:
         if state is None:
             submission.answer = Refused(f"interval {submission.interval} is sealed")
             return
-        actor, time = state.commitment.actor, self._time
+        actor, time, held = state.commitment.actor, self._time, state.commitment.authority.mandates
         request_digest = digest("request", encode((submission.operations, [c.sha256 for c in submission.contents])))
 
         def record(
@@ -123,16 +131,20 @@ class Commit:
                 # A request that was never looked at does not use up its id.
                 "" if submission.rejection else submission.id,
                 changes,
-                () if changes else _asked(submission),
+                () if changes else submission.asked or _asked(submission),
                 denial.reason if denial else "",
                 str(denial or "")[: 2 * _MAX_ASKED_CHARACTERS],
                 first,
                 submission.reverses,
+                submission.races,
+                submission.under or (tuple(Under(each.signed.grant.id) for each in held) if held else ()),
             )
             self._real.counters.add("requests", outcome)
             return journal.record(time, actor, request, tree or journal.tree)
 
         if submission.rejection:
+            if submission.rejection.reason == STALE and self._find_races(submission, state):
+                submission.rejection = self._races.denial(submission.races, state.commitment.prefix)
             decided = record("dropped" if submission.dropped else "denied", submission.rejection)
             if submission.promised:
                 self._withdraw(submission, decided, submission.rejection)
@@ -155,10 +167,29 @@ class Commit:
                 self._staged[decided.seq] = ticket
         self._decided.append((submission, decided))
 
+    def _find_races(self, submission: Submission, state: OpenInterval) -> bool:
+        """What a client says that it expects counts in place of what its run has read."""
+        basis = dict(submission.basis or ())
+        seen: set[str] = set()
+        for operation in submission.operations:
+            if isinstance(operation, Write | Remove) and operation.expect and operation.path not in seen:
+                basis[operation.path] = operation.expect
+            seen.update(paths_of(operation))
+        if basis:
+            located = {join(state.commitment.prefix, path): read for path, read in basis.items() if read != ABSENT}
+            submission.races = self._races.of(submission.interval, located, is_promised=submission.promised)
+        return bool(submission.races)
+
     def _plan(self, submission: Submission, state: OpenInterval) -> Plan:
         rules = self._rules.get(submission.interval) or rules_of(state.commitment)
         self._rules[submission.interval] = rules
         rules.check_time(self._time)
+        authority, accounts = state.commitment.authority, self._journal.grants
+        if authority.parent and authority.parent.interval not in self._journal.intervals:
+            raise Denied("expired", "the run that started this delegate has ended")
+        grants = [mandate.signed.grant for mandate in authority.mandates]
+        for grant in grants:
+            mandates.enforce(grant, mandates.about_use(grant, accounts.get(grant.id), self._time))
         earlier = len(self._pending.changes)
 
         def origin(path: str) -> str:
@@ -172,7 +203,7 @@ class Commit:
                     return content.data
             return b"".join(pieces(self._real.stored(origin(path), entry.sha256 or "")))
 
-        plan = Plan(self._journal.tree, rules, state.tally, state.commitment, read)
+        plan = Plan(self._journal.tree, rules, self._journal.standing(state), state.commitment, read)
         for operation, given in submission.with_contents():
             content = given
             if given and given.delta:
@@ -180,7 +211,18 @@ class Commit:
                 if entry is None or entry.sha256 != given.delta.base:
                     content = self._real.rebase(origin(path), entry, given.delta)
                     submission.contents[submission.contents.index(given)] = content
-            plan.add(operation, content)
+            try:
+                plan.add(operation, content)
+            except Denied as denial:
+                if denial.reason == "expectation":
+                    self._find_races(submission, state)
+                raise
+        for grant in grants:
+            mandates.enforce(grant, mandates.about_request(grant, accounts, self._time, plan.changes))
+        # What a view has promised is made all the same. The version that it displaces is stored.
+        if self._find_races(submission, state) and authority.policy.races == "refuse" and not submission.promised:
+            raise self._races.denial(submission.races, state.commitment.prefix)
+        submission.under = tuple(mandates.under(grant, plan.changes) for grant in grants)
         return plan
 
     def _prepare(self, submission: Submission, state: OpenInterval) -> tuple[Tree, int, tuple[Change, ...]]:

@@ -4,15 +4,19 @@ import secrets
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from broker.keeper.home import Home
 from broker.protocol.requests import Open
 from broker.seam import Findings
 from journal import clock
-from journal.authority import Authority, digests_of
+from journal.authority import Authority, Parent, Policy, digests_of
 from journal.concealing import conceal
 from journal.entries import is_folder
 from journal.errors import WrongCall
+from journal.grants import Mandate, SignedGrant, Spent
 from journal.intervals import MAX_EXAMPLES, Commitment, Confinement, prior_commitment_bytes
+from journal.mandates import Account
 from journal.paths import below, join
 from journal.records import Gap, Peer
 from journal.signatures import Signer
@@ -29,6 +33,23 @@ class Opening(NamedTuple):
     interval: str = ""
     # For a run with several workspaces: all its intervals.
     run: tuple[str, ...] = ()
+    # For a delegate: whose it is, and when that one's authority ends.
+    parent: Parent | None = None
+    until: str | None = None
+
+
+def covering(grants: Sequence[SignedGrant], workspace: str) -> list[SignedGrant]:
+    return [signed for signed in dict.fromkeys(grants) if below(signed.grant.workspace, workspace) is not None]
+
+
+def held_to(grants: Sequence[SignedGrant], workspace: str, policy: Policy) -> Policy:
+    """A run with grants can change nothing in a workspace that none of them covers."""
+    return replace(policy, operations=()) if grants and not covering(grants, workspace) else policy
+
+
+def _mandate(signed: SignedGrant, journal: Journal) -> Mandate:
+    account = journal.grants.get(signed.grant.id) or Account(signed.grant)
+    return Mandate(signed, Spent(account.requests, account.bytes_written), account.revoked)
 
 
 def commit_to(opening: Opening, home: Home, signer: Signer, journal: Journal, findings: Findings) -> Commitment:
@@ -37,16 +58,20 @@ def commit_to(opening: Opening, home: Home, signer: Signer, journal: Journal, fi
     assert prefix is not None
     if prefix and not is_folder(journal.tree.entry(prefix)):
         raise WrongCall(f"{request.workspace} is not a folder that the workspace {chain} covers")
+    policy = held_to(request.grants, request.workspace, request.policy)
+    ends = (clock.later(time, policy.lifetime) if policy.lifetime else None, opening.until)
     authority = Authority(
         request.workspace,
         request.name,
         opening.peer.uid,
-        request.policy,
-        digests_of(request.policy, request.launch, home.build),
-        clock.later(time, request.policy.lifetime) if request.policy.lifetime else None,
+        policy,
+        digests_of(policy, request.launch, home.build),
+        min(filter(None, ends), default=None),
         request.launch,
         request.declaration,
-        command=conceal({"command": request.command}, home.forensic_key) if request.command else None,
+        opening.parent,
+        tuple(_mandate(signed, journal) for signed in covering(request.grants, request.workspace)),
+        conceal({"command": request.command}, home.forensic_key) if request.command else None,
     )
     endpoints = [join(chain, path) for path in findings.endpoints if below(prefix, path)]
     confinement = opening.inspect(endpoints) if opening.inspect else None

@@ -21,7 +21,8 @@ from broker.protocol.operations import (
 )
 from journal.entries import Change, Entry, is_folder
 from journal.errors import Denied
-from journal.intervals import Commitment, Tally
+from journal.intervals import Commitment
+from journal.mandates import Standing
 from journal.paths import ancestors, below, can_hold_names, split, text_fault
 from journal.rules import Rules
 from journal.storage.contents import Incoming
@@ -37,7 +38,7 @@ class Plan:
     """`read` gives the bytes of a version that is, or is about to be, at a path."""
 
     def __init__(
-        self, tree: Tree, rules: Rules, tally: Tally, commitment: Commitment, read: Callable[[str, Entry], bytes]
+        self, tree: Tree, rules: Rules, standing: Standing, commitment: Commitment, read: Callable[[str, Entry], bytes]
     ) -> None:
         self._workspace = commitment.authority.workspace
         self._commitment, self._read = commitment, read
@@ -46,8 +47,8 @@ class Plan:
         self.changes: list[Change] = []
         self._rules = rules
         self._prefix = commitment.prefix
-        self._changes_before = tally.changes
-        self._written = tally.bytes_written
+        self._changes_before = standing.changes
+        self._written = standing.bytes_written
         self._characters = 0
 
     def add(self, operation: Operation, content: Incoming | None) -> None:

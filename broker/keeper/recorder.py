@@ -7,6 +7,7 @@ from broker.keeper.workspace import Workspace
 from broker.seam import Denial, Intent, Opened
 from journal.errors import Denied, ObserverError
 from journal.intervals import Commitment
+from journal.mandates import Standing
 from journal.paths import join
 from journal.records import Reads
 from journal.storage.contents import Incoming
@@ -28,7 +29,9 @@ class IntervalRecorder:
     def _prepare(self, item: Intent | Opened) -> Item:
         if isinstance(item, Opened):
             return Reads(self._interval, item.peer, tuple((join(self._prefix, path), sha) for path, sha in item.files))
-        submission = Submission(self._interval, item.peer, operations=item.operations, promised=item.promised)
+        submission = Submission(
+            self._interval, item.peer, operations=item.operations, promised=item.promised, basis=item.basis
+        )
         if item.denial:
             submission.rejection = Denied(item.denial.reason, item.denial.message)
         try:
@@ -51,8 +54,8 @@ class IntervalRecorder:
     def room(self) -> int:
         return self._workspace.room.left()
 
-    def spent(self) -> tuple[int, int]:
-        return self._workspace.spent(self._interval)
+    def standing(self) -> Standing:
+        return self._workspace.standing(self._interval)
 
 
 def _denial_in(answer: object) -> Denial | None:

@@ -93,13 +93,13 @@ def rows_of(
         if isinstance(event, Request):
             yield from _request_rows(record, event, commitment_of(event.interval).authority.name, local)
         elif isinstance(event, Granting):
-            op = "grant" if event.action == "issued" else "revoke"
+            op, outcome = ("grant", "issued") if event.terms else ("revoke", "revoked")
             yield Row(
                 record.seq,
                 record.time,
                 op,
                 "",
-                event.action,
+                outcome,
                 f"uid {event.peer.uid}",
                 record.actor,
                 to=event.grant,
@@ -201,4 +201,6 @@ def bundle(archive: Archive, interval: str, end: int, proof: LogProof, *, conten
 
     # What an outside change wrote or replaced is known by its digest only.
     stored = [(sha256, stored_pieces(sha256)) for sha256 in named if archive.has_content(sha256)]
-    yield from write_bundle(commitment, seal, proof, nodes, archive.window(interval, end), stored)
+    parent = commitment_in(commitment).authority.parent
+    signed_parent = archive.signed(Kind.COMMITMENT, parent.interval) if parent else None
+    yield from write_bundle(commitment, seal, proof, nodes, archive.window(interval, end), stored, signed_parent)

@@ -25,6 +25,7 @@ from journal import clock
 from journal.errors import Busy, Damaged, ObserverError, OutcomeUnknown, Refused
 from journal.intervals import MAX_EXAMPLES, Commitment, Seal
 from journal.log.heads import Leaf
+from journal.mandates import Standing
 from journal.paths import join
 from journal.records import Gap
 from journal.rules import check_policy
@@ -282,10 +283,19 @@ class Workspace:
         for gap in self.lapses.take():
             real.gap(gap)
 
-    def spent(self, interval: str) -> tuple[int, int]:
+    def standing(self, interval: str) -> Standing:
         with self._loaded() as real:
-            tally = real.journal.intervals[interval].tally
-            return tally.changes, tally.bytes_written
+            return real.journal.standing(real.journal.intervals[interval])
+
+    @contextmanager
+    def recording(self) -> Iterator[Journal]:
+        """A turn for records that change no file. They are durable when it ends."""
+        with self._loaded() as real:
+            yield real.journal
+            if real.journal.intervals:
+                real.journal.commit()
+            elif real.journal.tail_length:
+                self._snapshot(real)
 
     def is_quick(self, submission: Submission) -> bool:
         """Whether committing it means one small write over a small file, with no snapshot and nothing else to scan."""

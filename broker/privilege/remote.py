@@ -174,10 +174,11 @@ class _RemoteView(_Attached):
     def _answer(self, channel: Channel) -> None:
         self._worker.answer_view(channel)
 
-    def settle(self) -> None:
+    def settle(self, peer: Peer, asked: list[str], written: dict[str, str | None]) -> dict[str, str]:
         # If the worker is gone, the request that follows says so.
         with self._lock, suppress(WorkerLost):
-            self.control.call("settle")
+            return dict(self.control.call("settle", peer, asked, written))
+        return {}
 
     def stop(self) -> str:
         with self._lock:

@@ -22,6 +22,7 @@ from broker.view.server import View
 from broker.worker.local import LocalWorker
 from isolation.inspection import ON_HOST
 from journal.intervals import Commitment
+from journal.mandates import Standing
 from journal.records import Peer
 
 _IDLE_SECONDS = 60
@@ -116,9 +117,9 @@ class _Recorder:
     def room(self) -> int:
         return int(self._channel.call("room"))
 
-    def spent(self) -> tuple[int, int]:
-        changes, written = self._call("spent")
-        return changes, written
+    def standing(self) -> Standing:
+        standing: Standing = self._call("standing")
+        return standing
 
 
 class _ViewServer:
@@ -136,9 +137,9 @@ class _ViewServer:
         self._channel = Channel(_own_socket(channel), Recorder, calls.WorkspaceCalls, worker)
         self._view.activate(worker, _Recorder(self._channel, worker), commitment)
 
-    def settle(self) -> None:
+    def settle(self, peer: Peer, asked: list[str], written: dict[str, str | None]) -> dict[str, str]:
         assert self._view
-        self._view.settle()
+        return self._view.settle(peer, asked, written)
 
     def stop(self) -> str:
         view, self._view = self._view, None

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from broker.protocol.collecting import Collect
+from broker.protocol.mandating import Grants, Mandating
 from broker.protocol.names import Selector, Workspace
 from broker.protocol.notes import AboutNotes
 from broker.protocol.operations import Operation
@@ -49,6 +50,9 @@ class Open(Document, frozen=True, tag="open"):
     shared: Annotated[tuple[Share, ...], Meta(max_length=MAX_SHARED)] = ()
     # The broker keeps it only concealed.
     command: tuple[str, ...] = ()
+    grants: Grants = ()
+    # Of a delegate. The broker then takes all but the launch and the command from what it allowed.
+    ticket: Digest | None = None
 
 
 class Submit(Document, frozen=True, tag="submit"):
@@ -163,6 +167,7 @@ Message = (
     | _AboutTheLog
     | LookingBack
     | AboutNotes
+    | Mandating
     | Status
     | Stop
     | Retire

@@ -3,7 +3,6 @@
 import errno
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from broker.view.drafts import Draft
@@ -22,7 +21,6 @@ class Backing:
         self.written: dict[Node, None] = {}
         # Open files whose real one the waiting changes will make or replace.
         self.to_rebind: set[Node] = set()
-        outbox.on_flushed = self._rebind
 
     def hold_bytes(self, node: Node) -> None:
         if not node.draft and node.backing < 0:
@@ -71,7 +69,7 @@ class Backing:
         node.backing = fd
         return True
 
-    def _rebind(self) -> None:
+    def rebind(self) -> None:
         """An open file's descriptor of the real one tells later whether that was replaced, and where it has gone."""
         nodes, self.to_rebind = self.to_rebind, set()
         for node in nodes:
@@ -95,12 +93,15 @@ class Backing:
                         node.draft = node.draft or Draft(self._spool, node.backing)
                         node.lost_path, node.sha256 = path, None
 
-    def open_real(self, node: Node) -> int:
-        """For writing if that can be had, and -1 if the node has no real file."""
-        for path in self._nodes.paths(node)[:1]:
-            self.make_current(node)
-            parent, name = split(self._nodes.real(path))
-            for access in (os.O_RDWR, os.O_RDONLY):
-                with suppress(OSError), self._worker.enter(parent) as folder:
-                    return os.open(unspell(name), access | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
-        return -1
+    def renew(self, node: Node, path: str) -> None:
+        """Make an open file the one that stands at `path` now, as others' writes would have in a plain folder."""
+        real = self._nodes.real(path)
+        if not self._worker.is_as_cached(real):
+            self._outbox.recorder.look([path])
+            self.refresh([split(path)])
+        seen = self._worker.cached(real)
+        if isinstance(seen, Seen) and seen.entry.sha256 and not node.names and self._nodes.adopt(node, real):
+            node.lost_path = ""
+            self._nodes.take_version(node, seen)
+        if node.names:
+            self._try_backing(node)

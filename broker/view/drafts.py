@@ -79,6 +79,10 @@ class Draft:
     def has_only_grown(self) -> bool:
         return self._keep == self._version_size and all(start >= self._keep for start, _ in self._extents)
 
+    @property
+    def only_appends(self) -> bool:
+        return self._appends and bool(self._extents or self.must_append)
+
     def overlaps_unsaved(self, start: int, end: int) -> bool:
         return any(start < other_end and other_start < end for other_start, other_end in self._extents)
 

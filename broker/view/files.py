@@ -9,6 +9,7 @@ import hashlib
 import os
 import stat
 import time
+from collections.abc import Callable
 from itertools import count
 from pathlib import Path
 
@@ -17,18 +18,22 @@ from broker.seam import Content
 from broker.view import wire
 from broker.view.backing import Backing
 from broker.view.drafts import Draft
+from broker.view.holding import Holding
 from broker.view.locks import Locks
 from broker.view.nodes import Node, Nodes, fault
 from broker.view.outbox import Outbox
+from broker.view.updates import Updates
 from broker.worker.cache import Seen
 from broker.worker.local import LocalWorker
 from journal.errors import Denied
 from journal.paths import join, split
 from journal.records import Peer
-from journal.storage.deltas import MAX_DELTA_BYTES, Delta
+from journal.storage.deltas import MAX_DELTA_BYTES
 
 # A file that stays open gets a version this often where that is cheap, and else after a pause this long.
 VERSION_SECONDS = 0.5
+# Other runs would read an empty file, where the writer was only slow to go on.
+_EMPTIED_SECONDS = 4
 _EMPTY = hashlib.sha256().hexdigest()
 # Copying a large file again for each line that is appended would cost its whole size each time.
 _KEPT_DRAFTS, _KEPT_DRAFT_BYTES = 8, 64 << 10
@@ -51,14 +56,23 @@ def _is_shut_in(node: Node) -> bool:
 
 class Files:
     def __init__(
-        self, nodes: Nodes, outbox: Outbox, worker: LocalWorker, spool: Path, *, may_bypass_cache: bool
+        self,
+        nodes: Nodes,
+        outbox: Outbox,
+        updates: Updates,
+        worker: LocalWorker,
+        spool: Path,
+        catch_up: Callable[[], None],
+        *,
+        may_bypass_cache: bool,
     ) -> None:
         self._may_bypass_cache = may_bypass_cache
         self._nodes, self._outbox, self._worker, self._spool = nodes, outbox, worker, spool
         self._numbers = count(1)
         self.handles: dict[int, Handle] = {}
         self.backing = Backing(nodes, outbox, worker, spool)
-        self.locks = Locks(self._open_for_claim)
+        self.locks = Locks(Holding(nodes, self.backing, worker, self._commit, catch_up))
+        self._updates, outbox.on_flushed = updates, self._after_flush
         # Each with the time of its first byte that no version holds.
         self.unfinished: dict[Node, float] = {}
         self.due: float | None = None
@@ -76,7 +90,11 @@ class Files:
                 self._outbox.check(peer, Write(path), writes=True)
                 guarded |= self._outbox.is_guarded(path)
         if flags & os.O_TRUNC:
+            # The kernel then looks the name up again.
+            if node.former and not node.names:
+                raise fault(errno.ESTALE)
             self._check_quota(node, peer, 0)
+            self._begin(node, peer)
             self._draft(node, empty=True).resize(0)
             self.backing.to_rebind.add(node)
             self._changed(node, peer)
@@ -85,12 +103,34 @@ class Files:
                 self.backing.make_current(node)
             if access != os.O_WRONLY:
                 self._note_read(node, peer)
+                self._expect_reading(node, access)
         return self._new_handle(node, peer, flags, guarded)
+
+    def _expect_reading(self, node: Node, access: int) -> None:
+        """Reading an empty file or a cached page takes no request. Opening for a lock is no reading."""
+        if not node.size or (access == os.O_RDONLY and not node.stale_pages):
+            self._updates.learn(node)
+        elif not self._updates.knows(node):
+            node.stale_pages = True
+        if self._updates.is_shared and node.names:
+            self._updates.hurry_others(self._nodes.path(node))
+
+    def _begin(self, node: Node, peer: Peer, *, appending: bool = False) -> None:
+        for folder, name in list(node.names or node.former):
+            if folder.names or folder is self._nodes.top:
+                path = join(self._nodes.path(folder), name)
+                self._updates.begin(peer, Write(path), folder, name, path, appending=appending)
+
+    def _after_flush(self) -> None:
+        self.backing.rebind()
+        self._updates.release(self.unfinished)
 
     def create(self, folder: Node, name: str, peer: Peer, flags: int, mode: int) -> tuple[Node, int, int]:
         self._check_open_files()
         path = join(self._nodes.path(folder), name)
-        self._outbox.check(peer, Write(path, mode), writes=True)
+        self._outbox.check(peer, operation := Write(path, mode), writes=True)
+        appending = flags & (os.O_APPEND | os.O_EXCL | os.O_TRUNC) == os.O_APPEND
+        self._updates.begin(peer, operation, folder, name, path, appending=appending)
         node = self._nodes.new(stat.S_IFREG, mode)
         node.names.append((folder, name))
         try:
@@ -133,7 +173,7 @@ class Files:
         options = wire.FOPEN_DIRECT_IO if is_direct else 0 if node.stale_pages else wire.FOPEN_KEEP_CACHE
         node.stale_pages = is_direct and (node.stale_pages or node.handles > 1)
         # A flush costs a round trip, and only releases locks. Handles like these rarely hold any, and lose them later.
-        if access == os.O_RDONLY or (access == os.O_WRONLY and flags & os.O_EXCL):
+        if access == os.O_RDONLY or (access == os.O_WRONLY and flags & os.O_EXCL and not self._outbox.is_exact):
             options |= wire.FOPEN_NOFLUSH
         return number, options
 
@@ -147,6 +187,8 @@ class Files:
         node = handle.node
         self.backing.hold_bytes(node)
         self._note_read(node, handle.peer)
+        if not node.writer:
+            self._updates.learn(node)
         return node.draft.read(offset, size) if node.draft else os.pread(node.backing, size, offset)
 
     def _draft(self, node: Node, *, empty: bool = False) -> Draft:
@@ -189,8 +231,10 @@ class Files:
                 denial = Denied("no-room", "the history's quota, or the broker's disk, is used up: see `observer gc`")
                 raise self._outbox.refuse(peer, Write(self._nodes.path(node)), denial)
 
-    def write(self, handle: Handle, offset: int, data: bytes, *, appending: bool) -> None:
+    def write(self, handle: Handle, offset: int, data: bytes, *, appending: bool, may_fail: bool) -> None:
         node, peer = handle.node, handle.peer
+        if may_fail and not (node.writer and node.draft and (appending or not node.draft.only_appends)):
+            self._begin(node, peer, appending=appending)
         draft = node.draft if node.draft and node.writer else self._draft(node)
         # The kernel's idea of the end is out of date if somebody else has appended.
         offset = draft.size if appending else offset
@@ -218,6 +262,7 @@ class Files:
         for path in paths:
             self._outbox.check(peer, Write(path), writes=True)
         self._check_quota(node, peer, size)
+        self._begin(node, peer)
         if size > node.size:
             self._take_room(node, peer, size - node.size)
         # Else truncating would wipe out bytes that no version holds.
@@ -242,19 +287,23 @@ class Files:
                 self._send_displaced(node, peer, draft)
             return
         guarded = any(map(self._outbox.is_guarded, paths))
-        # A claim is on the real inode, and a read-only folder takes no new one.
-        in_place = node in self.locks.locked or any(not folder.mode & stat.S_IWUSR for folder, _ in node.names)
+        # A lock is on the real inode, the host's on an empty file too. A read-only folder takes no new one.
+        may_be_locked = node in self.locks or (not draft.size and node.sha256 == _EMPTY)
+        in_place = may_be_locked or any(not folder.mode & stat.S_IWUSR for folder, _ in node.names)
+        onto = (node.sha256 or _EMPTY) if draft.only_appends else None
+        basis = None if onto else self._updates.basis(node.names, peer)
         content, node.sha256 = draft.finish_version(None if guarded else node.sha256, in_place=in_place)
         try:
-            self.send_content(node, peer, paths, content, wait=guarded, promised=not may_fail and not guarded)
+            self.send_content(
+                node, peer, paths, content, wait=guarded, promised=not may_fail and not guarded, basis=basis
+            )
+            self._updates.wrote(node.names, node.sha256, onto)
         except OSError:
             # The keeper said no, so the view goes back to what is recorded.
             node.sha256 = ""
             self.settle()
             if may_fail:
                 raise
-        if not isinstance(content, Delta):
-            self.locks.follow_replacement(node)
         # Its bytes reach a reader from the kernel's cache, with no request.
         for handle in self.handles.values() if node.handles > 1 else ():
             if handle.node is node and handle.flags & os.O_ACCMODE == os.O_RDONLY:
@@ -266,12 +315,22 @@ class Files:
         self._outbox.store_displaced(peer, node.lost_path, content)
 
     def send_content(
-        self, node: Node, peer: Peer, paths: list[str], content: Content, *, wait: bool, promised: bool = False
+        self,
+        node: Node,
+        peer: Peer,
+        paths: list[str],
+        content: Content,
+        *,
+        wait: bool,
+        promised: bool = False,
+        basis: dict[str, str] | None = None,
     ) -> None:
         if node.handles:
             self.backing.to_rebind.add(node)
         writes: list[Operation] = [Write(path, node.mode & 0o1777, mtime=str(node.mtime)) for path in paths]
-        self._outbox.send(peer, writes, [content] * len(paths), wait=wait, promised=promised, sha256=node.sha256)
+        self._outbox.send(
+            peer, writes, [content] * len(paths), wait=wait, promised=promised, sha256=node.sha256, basis=basis
+        )
         if node.sha256 is None and isinstance(seen := self._worker.cached(self._nodes.real(paths[0])), Seen):
             node.sha256 = seen.entry.sha256
 
@@ -301,19 +360,22 @@ class Files:
         node.appenders -= bool(was_writer and handle.flags & os.O_APPEND)
         if was_writer or not node.handles:
             self.finish(node)
-        if node in self.locks.locked:
+        if node in self.locks:
             self.locks.handle_closed(node, handle.number)
-            if not node.handles:
-                self._outbox.flush()
-                self.locks.give_up(node)
         self.has_leftovers |= bool(node.draft)
         if not node.handles and (not node.draft or not node.names):
             node.drop_bytes()
 
-    def _open_for_claim(self, node: Node) -> int:
-        self.finish(node)
+    def flush(self, node: Node, owner: int) -> None:
+        """One of its descriptors is being closed. Only now can a grant for one exact content be answered."""
+        self.locks.owner_closed(node, owner)
+        if self._outbox.is_exact and node.draft and node.draft.unsaved:
+            self.finish(node, may_fail=True)
+
+    def _commit(self, node: Node | None) -> None:
+        for each in [node] if node else list(self.unfinished):
+            self.finish(each)
         self._outbox.flush()
-        return self.backing.open_real(node)
 
     def finish_open(self) -> None:
         for node in list(self.unfinished):
@@ -321,8 +383,10 @@ class Files:
 
     def finish_overdue(self) -> None:
         now = time.monotonic()
-        for node, since in list(self.unfinished.items()):
+        for node, since in () if self._outbox.wants_whole_files else list(self.unfinished.items()):
             draft = node.draft
+            if not node.size and self._updates.is_shared and now < since + _EMPTIED_SECONDS:
+                continue
             is_cheap = draft and (draft.size <= MAX_DELTA_BYTES or (node.sha256 and draft.has_only_grown))
             if (since if is_cheap else node.written_at) + VERSION_SECONDS <= now:
                 self.finish(node)
@@ -353,7 +417,8 @@ class Files:
                 node.drop_bytes()
 
     def close(self) -> None:
-        for node in list(self.locks.locked):
-            self.locks.give_up(node)
+        with self._worker.turn():
+            for hold in self.locks.close():
+                self._worker.sharing.let_go(hold)
         for node in {*self._drafted, *(handle.node for handle in self.handles.values())}:
             node.drop_bytes()

@@ -24,6 +24,8 @@ class Kernel:
         self._read_into = io.FileIO(device, closefd=False).readinto
         self._buffer = memoryview(bytearray(wire.MAX_WRITE + 4096))
         self._notices: SimpleQueue[tuple[int, bytes] | Callable[[], object] | None] = SimpleQueue()
+        # Each is counted by one thread only.
+        self._queued = self._sent = 0
         self._notifier = threading.Thread(target=self._send_notices, name="view-notices", daemon=True)
         self._notifier.start()
 
@@ -59,14 +61,20 @@ class Kernel:
     def drop_pages(self, node: int) -> None:
         """For a folder, its listing."""
         self.drop_attributes(node)
+        self._queued += 1
         self._notices.put((wire.FUSE_NOTIFY_INVAL_INODE, wire.INVAL_INODE_OUT.pack(node, 0, 0)))
 
     def drop_name(self, folder: int, name: str) -> None:
         raw = unspell(name)
+        self._queued += 1
         self._notices.put((wire.FUSE_NOTIFY_INVAL_ENTRY, wire.INVAL_ENTRY_OUT.pack(folder, len(raw)) + raw + b"\0"))
 
+    @property
+    def has_dropped_all(self) -> bool:
+        return self._queued == self._sent
+
     def once_dropped(self, action: Callable[[], object]) -> None:
-        """No reply may wait for this: its request could hold the lock that an earlier notice needs."""
+        """Few replies may wait for this: a request could hold the lock that an earlier notice needs."""
         self._notices.put(action)
 
     def _notify(self, code: int, payload: bytes) -> None:
@@ -78,5 +86,6 @@ class Kernel:
         while notice := self._notices.get():
             if isinstance(notice, tuple):
                 self._notify(*notice)
+                self._sent += 1
             else:
                 notice()

@@ -10,6 +10,7 @@ from broker.protocol.operations import Chmod, Link, Mkdir, Operation, Remove, Re
 from broker.view.files import Files
 from broker.view.nodes import Node, Nodes, fault
 from broker.view.outbox import Outbox
+from broker.view.updates import Updates
 from broker.worker.folders import EXCHANGE, NOREPLACE
 from journal.errors import Denied
 from journal.paths import join, split, unspell
@@ -19,8 +20,8 @@ _LATEST_NS = 2**63 - 1
 
 
 class Names:
-    def __init__(self, nodes: Nodes, outbox: Outbox, files: Files) -> None:
-        self._nodes, self._outbox, self._files = nodes, outbox, files
+    def __init__(self, nodes: Nodes, outbox: Outbox, files: Files, updates: Updates) -> None:
+        self._nodes, self._outbox, self._files, self._updates = nodes, outbox, files, updates
 
     def _free_path(self, folder: Node, name: str) -> str:
         if name in self._nodes.children(folder):
@@ -35,11 +36,13 @@ class Names:
             raise fault(errno.EBUSY)
         return node, join(self._nodes.path(folder), name)
 
-    def _send(self, peer: Peer, *operations: Operation, wait: bool = False) -> None:
+    def _send(
+        self, peer: Peer, *operations: Operation, wait: bool = False, basis: dict[str, str] | None = None
+    ) -> None:
         for operation in operations:
             self._outbox.check(peer, operation)
         paths = (path for operation in operations for path in paths_of(operation))
-        self._outbox.send(peer, list(operations), wait=wait or any(map(self._outbox.is_guarded, paths)))
+        self._outbox.send(peer, list(operations), wait=wait or any(map(self._outbox.is_guarded, paths)), basis=basis)
 
     def _add(self, folder: Node, name: str, node: Node) -> Node:
         self._nodes.attach(folder, name, node)
@@ -48,6 +51,7 @@ class Names:
 
     def _take(self, folder: Node, name: str) -> Node:
         node = self._nodes.detach(folder, name)
+        folder.known.pop(name, None)
         node.ctime = folder.mtime = folder.ctime = time.time_ns()
         return node
 
@@ -61,13 +65,17 @@ class Names:
 
     def mkdir(self, folder: Node, name: str, peer: Peer, mode: int) -> Node:
         mode = mode & 0o1777 | folder.mode & stat.S_ISGID
-        self._send(peer, Mkdir(self._free_path(folder, name), mode))
+        operation = Mkdir(self._free_path(folder, name), mode)
+        # Programs use a folder, or a link, as a lock.
+        self._updates.begin(peer, operation, folder, name, operation.path)
+        self._send(peer, operation)
         node = self._nodes.new(stat.S_IFDIR, mode)
         node.is_loaded = True
         return self._add(folder, name, node)
 
     def symlink(self, folder: Node, name: str, peer: Peer, target: str) -> Node:
         path = self._free_path(folder, name)
+        self._updates.begin(peer, Link(path, target), folder, name, path)
         self._send(peer, Link(path, target), wait=self._outbox.guards_link(path))
         node = self._nodes.new(stat.S_IFLNK, 0o777)
         node.target, node.size = target, len(unspell(target))
@@ -87,6 +95,7 @@ class Names:
     def link(self, node: Node, folder: Node, name: str, peer: Peer) -> Node:
         """The real tree gets a copy, and each later change is made under every name."""
         path = self._free_path(folder, name)
+        self._updates.begin(peer, Write(path), folder, name, path)
         if node.kind == stat.S_IFLNK:
             self._send(peer, Link(path, node.target), wait=self._outbox.guards_link(path))
         elif node.kind == stat.S_IFREG:
@@ -140,7 +149,10 @@ class Names:
         wait = any(each.is_folder or each.kind == stat.S_IFLNK for each in moved)
         if folder.children.get(name) is not node:
             raise fault(errno.ENOENT)
-        self._send(peer, *operations, wait=wait)
+        self._outbox.check(peer, operations[0])
+        self._updates.begin(peer, Rename(path, to), to_folder, to_name, to)
+        self._send(peer, *operations, wait=wait, basis=self._updates.basis([(to_folder, to_name)], peer))
+        known = node.sha256 if to_name in to_folder.known else folder.known.get(name)
         self._take(folder, name)
         if other and to_folder.children.get(to_name) is other:
             self._take(to_folder, to_name)
@@ -148,6 +160,8 @@ class Names:
                 self._add(folder, name, other)
             self._nodes.forget(other, 0)
         self._add(to_folder, to_name, node)
+        if known:
+            to_folder.known[to_name] = known
 
     def chmod(self, node: Node, peer: Peer, mode: int) -> None:
         """A version that is being written takes its new mode along, as it does a new time."""

@@ -25,10 +25,14 @@ def fault(code: int) -> OSError:
     return OSError(code, os.strerror(code))
 
 
+class Later(Exception):
+    """The request has changed nothing, and is to be tried again."""
+
+
 class Node:
     __slots__ = (
         *("id", "inode", "kind", "mode", "size", "atime", "mtime", "ctime", "names", "lookups", "target"),
-        *("children", "order", "is_loaded", "is_pinned", "known_path"),
+        *("children", "order", "is_loaded", "is_pinned", "known_path", "known", "former"),
         *(
             "sha256",
             "read_sha256",
@@ -57,6 +61,10 @@ class Node:
         self.order: list[tuple[int, str]] | None = None
         self.is_loaded = self.is_pinned = False
         self.known_path: tuple[int, str] | None = None
+        # By name, the version that the run last read there, or wrote over the one that it had read.
+        self.known: dict[str, str] = {} if kind == stat.S_IFDIR else _NOTHING_KNOWN
+        # The name that a file had until somebody else replaced or removed it.
+        self.former: tuple[tuple[Node, str], ...] = ()
         # A file's last version, which a new file lacks, and the last one that the run was recorded as reading.
         self.sha256: str | None = None
         self.read_sha256: str | None = None
@@ -84,6 +92,7 @@ class Node:
 
 
 _NO_CHILDREN: dict[str, Node] = {}
+_NOTHING_KNOWN: dict[str, str] = {}
 
 
 class Nodes:
@@ -133,6 +142,7 @@ class Nodes:
     def attach(self, folder: Node, name: str, node: Node) -> None:
         folder.children[name] = node
         node.names.append((folder, name))
+        node.former = ()
 
     def detach(self, folder: Node, name: str) -> Node:
         node = folder.children.pop(name)
@@ -258,20 +268,24 @@ class Nodes:
             self.refresh(path, None)
             return False
         if node and isinstance(cached, Seen) and self._is_same_file(node, cached):
-            if node.sha256 != cached.entry.sha256:
-                node.drop_bytes()
-                node.stale_pages = True
-                self._kernel.drop_pages(node.id)
-            _take_file(node, cached)
-            self._kernel.drop_attributes(node.id)
+            self.take_version(node, cached)
             return False
         if node:
             self._kernel.drop_attributes(self.detach(folder, name).id)
+            node.former = ((folder, name),)
             self.forget(node, 0)
         if cached:
             self.attach(folder, name, self._from_cache(cached, path))
         self._kernel.drop_name(folder.id, name)
         return bool(node or cached)
+
+    def take_version(self, node: Node, cached: Seen) -> None:
+        if node.sha256 != cached.entry.sha256:
+            node.drop_bytes()
+            node.stale_pages = True
+            self._kernel.drop_pages(node.id)
+        _take_file(node, cached)
+        self._kernel.drop_attributes(node.id)
 
     def _is_same_file(self, node: Node, cached: Seen) -> bool:
         if node.kind != _kind_of(cached) or node.target != cached.entry.target:
@@ -292,7 +306,9 @@ class Nodes:
                 return False
             folder = child
         if name in self.children(folder):
-            self.forget(self.detach(folder, name), 0)
+            other = self.detach(folder, name)
+            other.former = ((folder, name),)
+            self.forget(other, 0)
         for old_folder, old_name in list(node.names):
             self.detach(old_folder, old_name)
         self.attach(folder, name, node)
@@ -302,7 +318,7 @@ class Nodes:
 
 def _was_taken_away(node: Node, cached: Seen | Folder | None) -> bool:
     """Whether the real file that `node` has open no longer stands at its path. Its holders then keep it."""
-    if node.backing < 0:
+    if node.backing < 0 or not node.handles:
         return False
     status = os.fstat(node.backing)
     if isinstance(cached, Seen) and status.st_ino == cached.stamp[0]:

@@ -8,11 +8,12 @@ from functools import lru_cache
 from broker import git_guard
 from broker.placing import locate, permit_mode
 from broker.protocol.operations import Chmod, Mkdir, Operation, Special, Write, paths_of
-from broker.seam import DISPLACED, Content, Denial, Intent, Opened, Recorder
+from broker.seam import DISPLACED, STALE, Content, Denial, Intent, Opened, Recorder
 from broker.view.nodes import fault
 from journal import clock
 from journal.errors import Denied
 from journal.intervals import Commitment
+from journal.mandates import Standing, about_path, about_size, about_use, enforce
 from journal.paths import can_hold_names, join, path_fault
 from journal.records import Peer
 from journal.rules import protected, rules_of
@@ -36,6 +37,8 @@ _ERRNOS = {
     "mode": errno.EPERM,
     "path": errno.EINVAL,
     "conflict": errno.ESTALE,
+    STALE: errno.ESTALE,
+    "grant-cap": errno.EDQUOT,
     "system": errno.EIO,
     "no-room": errno.ENOSPC,
 }
@@ -51,7 +54,11 @@ class Outbox:
         self._workspace = commitment.authority.workspace
         expires, policy = commitment.authority.expires, commitment.authority.policy
         self._expires_ns = clock.nanoseconds(expires) if expires else None
-        self._counts = policy.max_bytes is not None or policy.max_changes is not None
+        self._grants = [mandate.signed.grant for mandate in commitment.authority.mandates]
+        self.is_exact = any(grant.exact for grant in self._grants)
+        # A version that the passing of time ends would use the grant up, or fail it.
+        self.wants_whole_files = self.is_exact or any(grant.single_use for grant in self._grants)
+        self._counts = policy.max_bytes is not None or policy.max_changes is not None or bool(self._grants)
         self.limits_size = self._counts or policy.max_file_bytes is not None
         self._items: list[Intent | Opened] = []
         self._bytes = 0
@@ -84,12 +91,20 @@ class Outbox:
                 if path_fault(real) or (operation.op == "mkdir" and not can_hold_names(real)):
                     raise fault(errno.ENAMETOOLONG)
                 locate(rules, self._prefix, path)
+            if self._grants:
+                self._check_grants(operation, self.recorder.standing())
             if writes:
                 self._check_some_content_passes(operation.path)
         except Denied as denial:
             raise self.refuse(peer, operation, denial) from None
         if isinstance(operation, Write | Special | Mkdir):
             self.check_mode(peer, operation, folder=isinstance(operation, Mkdir))
+
+    def _check_grants(self, operation: Operation, standing: Standing, requests: int = 1) -> None:
+        for grant in self._grants:
+            enforce(grant, about_use(grant, standing.grants.get(grant.id), clock.now(), requests))
+            for path in paths_of(operation):
+                enforce(grant, about_path(grant, operation.op, join(self._prefix, path)))
 
     def check_mode(self, peer: Peer, operation: Chmod | Write | Special | Mkdir, *, folder: bool = False) -> None:
         try:
@@ -111,10 +126,13 @@ class Outbox:
 
     def check_quota(self, peer: Peer, operation: Operation, size: int, changes: int, written: int) -> None:
         """`changes` and `written` are what open files will add to the quotas, this one included."""
-        spent_changes, spent_bytes = self.recorder.spent() if self._counts else (0, 0)
+        standing = self.recorder.standing() if self._counts else Standing()
         try:
-            self.rules.check_size(size, spent_bytes + written)
-            self.rules.check_count(spent_changes + changes)
+            self.rules.check_size(size, standing.bytes_written + written)
+            self.rules.check_count(standing.changes + changes)
+            self._check_grants(operation, standing, changes)
+            for grant in self._grants:
+                enforce(grant, about_size(grant, size, standing.grants[grant.id].bytes_written + written))
         except Denied as denial:
             raise self.refuse(peer, operation, denial) from None
 
@@ -128,6 +146,13 @@ class Outbox:
         self._add(Intent(peer, [operation], denial=Denial(denial.reason, str(denial))))
         return fault(_ERRNOS.get(denial.reason, errno.EACCES))
 
+    def refuse_as_stale(self, peer: Peer, operation: Operation, basis: dict[str, str]) -> OSError:
+        """Recorded at once, while the version in the way is still the latest. Without a `basis` it is known already."""
+        if basis:
+            self._add(Intent(peer, [operation], denial=Denial(STALE, "it was changed after it was read"), basis=basis))
+            self.flush()
+        return fault(errno.ESTALE)
+
     def send(
         self,
         peer: Peer,
@@ -137,18 +162,19 @@ class Outbox:
         wait: bool = False,
         promised: bool = False,
         sha256: str | None = None,
+        basis: dict[str, str] | None = None,
     ) -> None:
         """Raises the denial as an errno if it has to wait for the keeper. `promised` changes can no longer fail so."""
         nearly_expired = self._expires_ns and time.time_ns() > self._expires_ns - _EXPIRY_MARGIN_NS
         # A descriptor stays the draft's, which may change once the next request comes.
         if wait or self._counts or nearly_expired or any(isinstance(content, int) for content in contents):
-            self._items.append(Intent(peer, operations, list(contents), promised=promised, sha256=sha256))
+            self._items.append(Intent(peer, operations, list(contents), promised=promised, sha256=sha256, basis=basis))
             if denial := self.flush():
                 raise fault(_ERRNOS.get(denial.reason, errno.EACCES))
             return
         for content in contents:
             self._bytes += content.written if isinstance(content, Delta) else len(content)  # type: ignore[arg-type]
-        self._add(Intent(peer, operations, list(contents), promised=True, sha256=sha256))
+        self._add(Intent(peer, operations, list(contents), promised=True, sha256=sha256, basis=basis))
 
     def store_displaced(self, peer: Peer, path: str, content: Content) -> None:
         denial = Denial(DISPLACED, f"somebody removed or replaced '{path}' while it was being written")

@@ -1,6 +1,7 @@
 """From the kernel's requests to the view's operations, and from their results to replies."""
 
 import errno
+import fcntl
 import os
 import stat
 import time
@@ -12,7 +13,7 @@ from broker.view.callers import Callers
 from broker.view.files import Files
 from broker.view.kernel import Kernel
 from broker.view.names import Names
-from broker.view.nodes import Node, Nodes, fault
+from broker.view.nodes import Later, Node, Nodes, fault
 from broker.view.wire import Opcode
 from journal.paths import MAX_NAME_BYTES, spell, unspell
 from journal.records import Peer
@@ -27,6 +28,7 @@ _FEATURES = (
     | wire.FUSE_POSIX_LOCKS
     | wire.FUSE_ATOMIC_O_TRUNC
     | wire.FUSE_BIG_WRITES
+    | wire.FUSE_FLOCK_LOCKS
     | wire.FUSE_DO_READDIRPLUS
     | wire.FUSE_PARALLEL_DIROPS
     | wire.FUSE_HANDLE_KILLPRIV
@@ -123,8 +125,8 @@ class Operations:
         self._lookups, self._nodes, self._files, self._names = lookups, lookups.nodes, files, names
         self._kernel, self._space = kernel, space
         self._identify = Callers(owner).identify
-        # Requests that wait for a lock.
-        self.waiting: dict[int, tuple[Node, bytes]] = {}
+        # The requests that wait for a lock or for another run, by their ids.
+        self.waiting: dict[int, bytes] = {}
         lookups.cache_seconds = _CACHE_SECONDS
         self.handlers: dict[int, Handler] = lookups.handlers | {
             Opcode.SETATTR: self._setattr,
@@ -224,7 +226,7 @@ class Operations:
         if handle.last_thread != thread and not from_mapping:
             handle.last_thread, handle.peer = thread, self._identify(thread)
         appending = bool(flags & os.O_APPEND and not from_mapping)
-        self._files.write(handle, offset, body[wire.WRITE_IN.size :], appending=appending)
+        self._files.write(handle, offset, body[wire.WRITE_IN.size :], appending=appending, may_fail=not from_mapping)
         return wire.WRITE_OUT.pack(size)
 
     def _fallocate(self, node: Node, _unique: int, thread: int, body: bytes) -> bytes:
@@ -236,7 +238,7 @@ class Operations:
         return b""
 
     def _flush(self, node: Node, _unique: int, _thread: int, body: bytes) -> bytes:
-        self._files.locks.owner_closed(node, *wire.FLUSH_IN.unpack(body))
+        self._files.flush(node, *wire.FLUSH_IN.unpack(body))
         return b""
 
     def _release(self, _node: Node, _unique: int, _thread: int, body: bytes) -> bytes:
@@ -283,27 +285,25 @@ class Operations:
         raise fault(errno.ENOTTY)
 
     def _getlk(self, node: Node, _unique: int, _thread: int, body: bytes) -> bytes:
-        return wire.LK_OUT.pack(*self._files.locks.test(node, *wire.LK_IN.unpack(body)))
+        return wire.LK_OUT.pack(*self._files.locks.test(node, *wire.LK_IN.unpack(body)[:-1]))
 
-    def _setlk(self, node: Node, _unique: int, _thread: int, body: bytes) -> bytes:
-        self._files.locks.set(node, *wire.LK_IN.unpack(body))
-        return b""
+    def _setlk(self, node: Node, unique: int, _thread: int, body: bytes) -> bytes | None:
+        handle, owner, start, end, kind, flags = wire.LK_IN.unpack(body)
+        if flags & wire.FUSE_LK_FLOCK:
+            self._files.locks.flock(node, handle, kind)
+        else:
+            self._files.locks.set(node, handle, owner, start, end, kind)
+        if kind == fcntl.F_UNLCK or self._kernel.has_dropped_all:
+            return b""
+        # A request for a lock holds nothing that a notice needs.
+        self._kernel.once_dropped(lambda: self._kernel.reply(unique))
+        return None
 
     def _setlkw(self, node: Node, unique: int, thread: int, body: bytes) -> bytes | None:
         try:
             return self._setlk(node, unique, thread, body)
         except BlockingIOError:
-            self.waiting[unique] = node, body
-            return None
-
-    def retry_waiting(self) -> None:
-        waiting, self.waiting = self.waiting, {}
-        for unique, (node, body) in waiting.items():
-            try:
-                if self._setlkw(node, unique, 0, body) is not None:
-                    self._kernel.reply(unique)
-            except OSError as error:
-                self._kernel.reply(unique, error=error.errno or errno.EIO)
+            raise Later from None
 
     def _interrupt(self, _node: Node, _unique: int, _thread: int, body: bytes) -> None:
         # Every other request is answered before the next is read.

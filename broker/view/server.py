@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,19 +19,22 @@ from broker.view import wire
 from broker.view.files import Files
 from broker.view.kernel import Kernel, Unmounted
 from broker.view.names import Names
-from broker.view.nodes import Nodes
+from broker.view.nodes import Later, Nodes
 from broker.view.outbox import Outbox
 from broker.view.requests import Handler, Lookups, Operations
+from broker.view.updates import Updates
 from broker.worker.local import Listener, LocalWorker
+from broker.worker.sharing import Reservations
 from journal.intervals import Commitment
-from journal.paths import below
+from journal.paths import below, split
 from journal.records import Peer
 
 _IDLE_COMMIT_SECONDS = 0.01
-_LOCK_RETRY_SECONDS = 0.01
+_RETRY_SECONDS = 0.005
 _ASKS_NOTHING = frozenset((wire.Opcode.WRITE, wire.Opcode.SETATTR, wire.Opcode.RELEASE, wire.Opcode.FORGET))
 # The opcode's low byte, which tells these apart.
 _OPCODE_AT = 4 if sys.byteorder == "little" else 7
+_FREES_NOTHING = frozenset((wire.Opcode.READ, wire.Opcode.LOOKUP, wire.Opcode.GETATTR))
 _NO_REPLY = (wire.Opcode.FORGET, wire.Opcode.BATCH_FORGET, wire.Opcode.INTERRUPT)
 
 log = structlog.get_logger()
@@ -53,7 +56,7 @@ class View:
         self._poll = select.poll()
         for fd in (device, self._wake):
             self._poll.register(fd, select.POLLIN)
-        self._is_stopping = False
+        self._is_stopping, self._waking = False, threading.Lock()
         # Why something that the agent was told may not have been recorded.
         self._failure = ""
         self._thread = threading.Thread(target=self._run, name="view", daemon=True)
@@ -68,7 +71,9 @@ class View:
         spool = self._spool
 
         def begin() -> None:
-            self._mediation = _Mediation(self._lookups, self._kernel, self._owner, worker, recorder, commitment, spool)
+            self._mediation = _Mediation(
+                self._lookups, self._kernel, self._owner, worker, recorder, commitment, spool, self._hurry
+            )
             self._handlers, self._unknown = self._mediation.operations.handlers, errno.ENOSYS
             self._poll.register(worker.prompt_descriptor(), select.POLLIN)
             with worker.turn():
@@ -76,29 +81,41 @@ class View:
 
         self._ask(begin)
 
-    def _hear(self, changed: list[tuple[str, str | None]], by_broker: bool) -> None:
+    def _hurry(self) -> None:
+        # Another view may call just as this one ends.
+        with self._waking:
+            if self._mediation and not self._is_stopping:
+                self._mediation.is_hurried = True
+                os.eventfd_write(self._wake, 1)
+
+    def _hear(self, changed: Sequence[tuple[str, str | None]], by_broker: bool) -> None:
         assert self._mediation
         if not (by_broker and threading.current_thread() is self._thread):
             self._mediation.news += changed
             os.eventfd_write(self._wake, 1)
 
-    def settle(self) -> None:
-        done = threading.Event()
+    def settle(self, peer: Peer, asked: list[str], written: dict[str, str | None]) -> dict[str, str]:
+        done, basis = threading.Event(), dict[str, str]()
 
         def errand() -> None:
             if self._mediation:
                 self._mediation.catch_up()
+                self._mediation.updates.wrote_at(written)
+                basis.update(self._mediation.updates.basis_at(asked, peer))
             self._kernel.once_dropped(done.set)
 
         self._ask(errand)
         while not done.wait(0.1) and self._thread.is_alive():
             pass
+        return basis
 
     def stop(self) -> str:
         """From then on, every use of the mount fails."""
         self._ask(lambda: setattr(self, "_is_stopping", True))
         self._thread.join()
-        os.close(self._wake)
+        with self._waking:
+            self._is_stopping = True
+            os.close(self._wake)
         return self._failure
 
     def _run(self) -> None:
@@ -143,6 +160,8 @@ class View:
                 self._answer(request)
                 if mediation:
                     mediation.after_request()
+                    if mediation.operations.waiting and request[_OPCODE_AT] not in _FREES_NOTHING:
+                        self._retry(mediation.operations.waiting)
 
     def _attend(self, ready: set[int]) -> None:
         if self._wake in ready:
@@ -151,6 +170,11 @@ class View:
             self._errands.popleft()()
         if self._mediation:
             self._mediation.attend(prompted=bool(ready - {self._wake, self._kernel.device}), idle=not ready)
+            self._retry(self._mediation.operations.waiting)
+
+    def _retry(self, waiting: dict[int, bytes]) -> None:
+        for unique in list(waiting):
+            self._answer(waiting.pop(unique))
 
     def _answer(self, request: bytes) -> None:
         _, opcode, unique, number, thread = wire.IN_HEADER.unpack_from(request)
@@ -164,6 +188,9 @@ class View:
                 self._kernel.reply(unique, payload)
         except OSError as error:
             self._kernel.reply(unique, error=error.errno or errno.EIO)
+        except Later:
+            assert self._mediation
+            self._mediation.operations.waiting[unique] = request
 
 
 class _Mediation:
@@ -178,16 +205,38 @@ class _Mediation:
         recorder: Recorder,
         commitment: Commitment,
         spool: Path,
+        hurry: Callable[[], None],
     ) -> None:
         self._worker, self._nodes, self._prefix = worker, lookups.nodes, commitment.prefix
         self._outbox = Outbox(recorder, commitment)
         with worker.turn():
             self._nodes.activate(worker, commitment.prefix, self._outbox.rules.hide)
-        self._files = Files(self._nodes, self._outbox, worker, spool, may_bypass_cache=lookups.maps_uncached_files)
-        names = Names(self._nodes, self._outbox, self._files)
+            self._reservations = Reservations(commitment.interval, hurry)
+            worker.sharing.views = [*worker.sharing.views, self._reservations]
+        self.updates = Updates(self._nodes, self._outbox, worker, commitment, self._reservations, self._has_news)
+        self._files = Files(
+            self._nodes,
+            self._outbox,
+            self.updates,
+            worker,
+            spool,
+            self._take_in_all,
+            may_bypass_cache=lookups.maps_uncached_files,
+        )
+        names = Names(self._nodes, self._outbox, self._files, self.updates)
         self.operations = Operations(lookups, self._files, names, kernel, owner, self._space)
         # Folders and names that others have changed. It is touched only in the worker's turn.
         self.news: list[tuple[str, str | None]] = []
+        # Another run waits for what this one has yet to commit.
+        self.is_hurried = False
+
+    def _has_news(self, real: str) -> bool:
+        return split(real) in self.news
+
+    def _take_in_all(self) -> None:
+        self._look()
+        if self.news:
+            self.catch_up()
 
     def _space(self) -> os.statvfs_result:
         with self._worker.enter("") as top:
@@ -195,33 +244,37 @@ class _Mediation:
 
     def patience(self) -> float | None:
         """How long nothing needs doing if no request comes."""
+        if self.operations.waiting:
+            return _RETRY_SECONDS
         if self._outbox.due is not None or self._files.has_leftovers:
             return _IDLE_COMMIT_SECONDS
-        if self.operations.waiting:
-            return _LOCK_RETRY_SECONDS
+        if self._reservations.exclusive and not self._files.unfinished:
+            return _IDLE_COMMIT_SECONDS
         return None if self._files.due is None else max(0, self._files.due - time.monotonic())
 
     def after_request(self) -> None:
         due = self._outbox.due
         due = self._files.due if due is None else due
-        if (due is not None and time.monotonic() >= due) or self._outbox.doubts:
+        if (
+            (due is not None and time.monotonic() >= due)
+            or self._outbox.doubts
+            or (self.is_hurried and self._outbox.due)
+        ):
             self._commit()
-        if self.operations.waiting:
-            self.operations.retry_waiting()
 
     def attend(self, *, prompted: bool, idle: bool) -> None:
         if prompted:
             self._look()
         if self.news:
             self.catch_up()
-        elif idle:
+        elif idle or (self.is_hurried and self._outbox.due):
             self._commit()
-        if self.operations.waiting:
-            self.operations.retry_waiting()
 
     def _commit(self) -> None:
+        self.is_hurried = False
         self._files.finish_overdue()
         self._files.settle()
+        self.updates.release(self._files.unfinished)
         if self._worker.has_prompts:
             self._look()
 
@@ -248,5 +301,6 @@ class _Mediation:
 
     def close(self, listener: Listener) -> None:
         with self._worker.turn(), suppress(ValueError):
+            self._worker.sharing.views = [view for view in self._worker.sharing.views if view is not self._reservations]
             self._worker.listeners.remove(listener)
         self._files.close()

@@ -61,8 +61,8 @@ class Transaction:
         self._asides: list[tuple[Aside, Change]] = []
 
     @property
-    def paths(self) -> list[str]:
-        return [path for change, _ in self._steps for path in change.paths]
+    def changes(self) -> list[Change]:
+        return [change for change, _ in self._steps]
 
     def close(self) -> None:
         while self._files:

@@ -14,9 +14,10 @@ from broker.worker import cache
 from broker.worker.apply import Transaction
 from broker.worker.cache import Folder, Seen
 from broker.worker.disposal import Disposal
-from broker.worker.folders import VANISHED, OpenFolders, by_descriptor, entered, open_file, read_entry
+from broker.worker.folders import READ_FLAGS, VANISHED, OpenFolders, by_descriptor, entered, open_file, read_entry
 from broker.worker.mounts import Mounts
 from broker.worker.scan import Scan
+from broker.worker.sharing import Sharing
 from broker.worker.watch import Watch
 from journal.paths import below, spell, split, unspell
 from journal.storage import durable
@@ -25,7 +26,7 @@ from journal.storage import durable
 _LARGE_BYTES, _REHASH_RATE = 4 << 20, 50 << 20
 
 # Takes the folders and names that changed, where None stands for all names, and whether the broker changed them.
-Listener = Callable[[list[tuple[str, str | None]], bool], None]
+Listener = Callable[[Sequence[tuple[str, str | None]], bool], None]
 
 
 def open_workspace(path: bytes) -> int:
@@ -58,6 +59,7 @@ class LocalWorker:
         self._turn = threading.RLock()
         self._progress = Progress()
         self.listeners: list[Listener] = []
+        self.sharing = Sharing(self._open_for_locking)
 
     def turn(self) -> threading.RLock:
         return self._turn
@@ -133,6 +135,7 @@ class LocalWorker:
     def look(self, paths: Collection[str]) -> Findings:
         findings = self._look(paths)
         findings.blind += self._mounts.blindness(standing=False) if self._mounts else []
+        findings.reserved = self.sharing.reserved(paths) if self.sharing.views else {}
         findings.moved = not self.is_in_place()
         return findings
 
@@ -142,7 +145,7 @@ class LocalWorker:
         if self._watch.has_overflowed:
             return self._rescan(prompted, complete=False)
         prompted = self._due_now(prompted, paths)
-        doubtful = [path for path in paths if not self._is_as_cached(path)]
+        doubtful = [path for path in paths if not self.is_as_cached(path)]
         if not doubtful and not prompted:
             return Findings(blind=self._watch.take_blindness())
         scan = self._scan()
@@ -166,14 +169,14 @@ class LocalWorker:
                 due.append(path)
         return due
 
-    def _is_as_cached(self, path: str) -> bool:
+    def is_as_cached(self, path: str) -> bool:
         """One call settles the usual case. It may pass through a link, but it reads and changes nothing."""
         parent, name = split(path)
         folder = self._top.descend(parent)
         seen = folder.children.get(name) if folder else None
         if folder is None and parent:
             # Its folder is about to be made, or is in the way.
-            return self._is_as_cached(parent)
+            return self.is_as_cached(parent)
         try:
             stamp = cache.stamp_of(os.stat(unspell(path), dir_fd=self._fd, follow_symlinks=False))
         except OSError as error:
@@ -218,6 +221,15 @@ class LocalWorker:
 
     def enter(self, folder: str) -> entered:
         return entered(self._fd, folder)
+
+    def _open_for_locking(self, path: str) -> int:
+        """For writing, if that can be had."""
+        parent, name = split(path)
+        with self.enter(parent) as folder:
+            try:
+                return os.open(unspell(name), READ_FLAGS | os.O_RDWR, dir_fd=folder)
+            except OSError:
+                return os.open(unspell(name), READ_FLAGS, dir_fd=folder)
 
     def distrust(self, path: str) -> None:
         if isinstance(seen := self.cached(path), Seen):
@@ -273,8 +285,12 @@ class LocalWorker:
             self._watch.end_own_changes()
             for transaction in transactions:
                 transaction.close()
-            for listener in self.listeners:
-                listener([split(path) for transaction in transactions for path in transaction.paths], True)
+            if self.listeners:
+                changes = [change for transaction in transactions for change in transaction.changes]
+                self.sharing.follow(changes)
+                changed = [split(path) for change in changes for path in change.paths]
+                for listener in self.listeners:
+                    listener(changed, True)
 
     def abandon(self) -> None:
         self._folders.forget()

@@ -9,17 +9,19 @@ import os
 import secrets
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import copy
 from itertools import groupby, islice
 from pathlib import Path
 
 import msgspec
 from msgspec import msgpack
 
-from journal import clock
+from journal import clock, mandates
 from journal.canonical import digest, encode
 from journal.chain import Chain, ChainHead
 from journal.errors import BadEvidence, Busy, Damaged
 from journal.intervals import Commitment, Seal, Tally
+from journal.mandates import Account, Standing
 from journal.records import Event, Gap, Record, Request
 from journal.signatures import Keyring, Signed, Signer, open_signed
 from journal.storage import durable, packing
@@ -63,6 +65,9 @@ class OpenInterval(msgspec.Struct):
     commitment: Commitment
     commitment_digest: str
     tally: Tally
+    # What its delegates, and theirs, have done. It counts against its quotas.
+    delegated_changes: int = 0
+    delegated_bytes: int = 0
 
 
 class Snapshot(msgspec.Struct):
@@ -76,6 +81,8 @@ class Snapshot(msgspec.Struct):
     # The broker stopped in good order after this.
     stopped: bool = False
     time: str = ""
+    # Those that have not expired.
+    grants: dict[str, Account] = {}
 
 
 def _request_key(interval: str, actor: str = "", request_id: str = "") -> bytes:
@@ -133,7 +140,7 @@ class Journal(Archive):
         if position != START:
             state = msgpack.decode(self._frames.read(position), type=Snapshot)
         self.chain, self.intervals, self.latest = state.chain, state.intervals, state.latest
-        self.was_stopped, self.snapshot_time = state.stopped, state.time
+        self.was_stopped, self.snapshot_time, self.grants = state.stopped, state.time, state.grants
         self.tree = Tree.at(state.root, Source(self.node))
         self._redo_records(position)
         if signed_head:
@@ -217,6 +224,34 @@ class Journal(Archive):
         self.tail_length += max(1, len(record.changes))
         for interval, state in self.intervals.items():
             state.tally.add(interval, record)
+        event = record.event
+        mandates.follow(self.grants, record)
+        if isinstance(event, Request) and event.changes and (own := self.intervals.get(event.interval)):
+            for ancestor in self.ancestors(own) if own.commitment.authority.parent else ():
+                ancestor.delegated_changes += len(event.changes)
+                ancestor.delegated_bytes += sum(change.written for change in event.changes)
+
+    def ancestors(self, state: OpenInterval) -> Iterator[OpenInterval]:
+        """As far as they are open."""
+        while (parent := state.commitment.authority.parent) and parent.interval in self.intervals:
+            yield (state := self.intervals[parent.interval])
+
+    def standing(self, state: OpenInterval) -> Standing:
+        """A delegate can have no more than each of its ancestors has left, so what they lack counts as its own."""
+        authority, tally = state.commitment.authority, state.tally
+        standing = Standing(tally.changes + state.delegated_changes, tally.bytes_written + state.delegated_bytes)
+        if authority.parent and (above := self.intervals.get(authority.parent.interval)):
+            own, theirs, spent = authority.policy, above.commitment.authority.policy, self.standing(above)
+            if own.max_changes is not None and theirs.max_changes is not None:
+                standing.changes = max(standing.changes, spent.changes - theirs.max_changes + own.max_changes)
+            if own.max_bytes is not None and theirs.max_bytes is not None:
+                standing.bytes_written = max(
+                    standing.bytes_written, spent.bytes_written - theirs.max_bytes + own.max_bytes
+                )
+        for mandate in authority.mandates:
+            if account := self.grants.get(mandate.signed.grant.id):
+                standing.grants[account.grant.id] = copy(account)
+        return standing
 
     def first_request(self, interval: str, actor: str, request_id: str) -> Record | None:
         position = self._index.get(_request_key(interval, actor, request_id))
@@ -302,7 +337,9 @@ class Journal(Archive):
     def commit_snapshot(self, *, stopped: bool = False) -> None:
         for node in self.tree.nodes(lambda digest: self._index.get(key(Kind.NODE, digest)) is not None):
             self._add(Kind.NODE, node.digest + msgpack.encode(store(node)))
-        snapshot = Snapshot(self.chain, self.tree.root, self.intervals, self.latest, stopped, clock.now())
+        time = clock.now()
+        self.grants = {name: account for name, account in self.grants.items() if account.grant.expires > time}
+        snapshot = Snapshot(self.chain, self.tree.root, self.intervals, self.latest, stopped, time, self.grants)
         self._add(Kind.SNAPSHOT, msgpack.encode(snapshot))
         self.commit(more_to_come=False)
         self._index.flush()

@@ -6,12 +6,12 @@ from typing import Any
 
 import msgspec
 
+from journal.constraints import Constraints
 from journal.errors import WrongCall
 from journal.files import lines_in, read_json, read_toml
 from journal.log.heads import Trust
 from journal.verify import verify
 from observer.admission import gate
-from observer.admission.constraints import Constraints
 from observer.admission.documents import AdmissionPolicy
 from observer.admission.expectations import Expectations
 from observer.admission.git.explaining import GitRange, commits_of

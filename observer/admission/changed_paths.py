@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 from posixpath import normpath
 
+from journal.constraints import covers, show
 from journal.entries import Change, Entry, is_folder
 from journal.paths import below, join
 from journal.rules import Globs
 from journal.verify import Verified
-from observer.admission.constraints import covers, show
 from observer.admission.documents import AdmissionPolicy
 from observer.admission.history import History, Step
 from observer.admission.layout import Layout, placed

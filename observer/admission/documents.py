@@ -4,10 +4,10 @@ from typing import Literal
 
 from journal.authority import Declared, Lifetime, Patterns
 from journal.canonical import Count, Digest, Document, digest, encode
+from journal.constraints import Constraints, check_scope
 from journal.errors import WrongCall
 from journal.records import GapReason
 from journal.rules import Globs
-from observer.admission.constraints import Constraints, check_scope
 
 
 class DeclaredHead(Document, frozen=True):

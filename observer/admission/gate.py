@@ -7,12 +7,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from journal import clock
+from journal.constraints import Constraints
 from journal.errors import BadEvidence, Refused, Undecidable, WrongCall
 from journal.log.handover import TrustedKeys
 from journal.log.heads import LogProof, Trust
 from journal.verify import Verified, check_checkpoint, verify
 from observer.admission.changed_paths import difference_objections, path_objections
-from observer.admission.constraints import Constraints
 from observer.admission.documents import AdmissionPolicy, Declaration, DeclaredHead
 from observer.admission.expectations import Expectations
 from observer.admission.git.explaining import Explanation, GitRange, explain

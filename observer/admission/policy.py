@@ -2,12 +2,17 @@
 
 from collections.abc import Collection, Iterator
 
+from msgspec.structs import replace
+
+from isolation.destinations import spell_out
 from journal import clock
+from journal.authority import Authority
+from journal.constraints import Constraints, show
+from journal.constraints import violations as exact_violations
 from journal.intervals import MAX_EXAMPLES, Commitment
 from journal.log.heads import Trust
 from journal.log.witnessing import shortfall
 from journal.verify import Verified
-from observer.admission.constraints import Constraints, show, violations
 from observer.admission.documents import AdmissionPolicy
 
 # How far the broker's clock may run ahead of the consumer's.
@@ -32,6 +37,12 @@ def objections(
         for other in verified.others if constraints.scope and constraints.share is None else ():
             if other.seal.tally.changes:
                 yield f"scope: expected no change in {other.commitment.authority.workspace}, which no `share` names"
+
+
+def violations(wanted: Constraints, authority: Authority) -> Iterator[str]:
+    """A person may leave out a host's port."""
+    hosts = wanted.hosts and tuple(place for host in wanted.hosts for place in spell_out(host))
+    return exact_violations(replace(wanted, hosts=hosts), authority)
 
 
 def demands_witnessing(policy: AdmissionPolicy, declared: Constraints | None) -> bool:

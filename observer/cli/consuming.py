@@ -8,11 +8,11 @@ from argparse import Namespace
 
 from msgspec.structs import asdict
 
+from journal.constraints import Constraints
 from journal.errors import ObserverError, WrongCall
 from journal.paths import below
 from observer.admission import gate
 from observer.admission.api import Gate, open_store
-from observer.admission.constraints import Constraints
 from observer.admission.git.explaining import GitRange
 from observer.admission.tables import Admission
 from observer.cli import options, output
@@ -48,6 +48,7 @@ def declare(arguments: Namespace) -> None:
     constraints = Constraints(
         **{**limits, "scope": policy.scope or None},
         name=settings.name and spelled(settings.name),
+        grants=tuple(signed.grant.id for signed in options.grants_of(arguments)) or None,
         read_only=bool(settings.read_only),
         read=tuple(map(absolute, settings.read or ())) or None,
         share=tuple(map(absolute, settings.share or ())) or None,

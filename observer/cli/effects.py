@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from broker.protocol.replies import Row
 from journal.paths import join, split
 from observer.cli.output import EXAMPLES, listed, plural
+from observer.cli.summaries import SHORT_ID
 
 _GROUPS = ("added", "changed", "removed", "transient")
 
@@ -36,6 +37,7 @@ class Effects:
         self._removed: dict[str, _Version] = {}
         self._transient: dict[str, None] = {}
         self._in_git = 0
+        self._delegates: dict[str, str] = {}
         self._denials: Counter[str] = Counter()
         self._connections: dict[str, Counter[str]] = {"allowed": Counter(), "refused": Counter()}
 
@@ -44,6 +46,8 @@ class Effects:
             return
         if row.op == "connect":
             self._connections[row.outcome][row.detail or row.path] += 1
+        elif row.op == "delegate":
+            self._delegates[row.to or ""] = row.detail or ""
         elif row.outcome == "denied":
             self._denials[row.detail or ""] += 1
         elif row.outcome == "accepted" and row.op != "touch" and (row.type or row.was):
@@ -122,6 +126,8 @@ class Effects:
         """A headline, and lines with examples."""
         groups = self._groups() | {"connected": list(self._connections["allowed"])}
         counts = [f"{len(groups[group]):,} {group}" for group in (*_GROUPS, "moved") if groups[group]]
+        groups["delegates"] = [f"{name} ({interval[:SHORT_ID]})" for interval, name in self._delegates.items()]
+        counts += [plural(len(self._delegates), "delegate")] if self._delegates else []
         counts += [f"{self._denials.total():,} denied"] if self._denials else []
         lines = [f"{title:<11}{listed(items)}" for title, items in groups.items() if items]
         if self._in_git:

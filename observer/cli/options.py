@@ -10,6 +10,7 @@ from journal.errors import WrongCall
 from observer.client.places import find_workspace
 
 if TYPE_CHECKING:
+    from journal.grants import SignedGrant
     from observer.admission.documents import Declaration
     from observer.runs.settings import Settings
 
@@ -51,6 +52,15 @@ def declaration_of(arguments: Namespace) -> "Declaration | None":
     from observer.admission.documents import Declaration
 
     return read_json(arguments.declaration, Declaration, "declaration") if arguments.declaration else None
+
+
+def grants_of(arguments: Namespace) -> "tuple[SignedGrant, ...]":
+    from journal.files import read_json
+    from journal.grants import MAX_GRANTS_PER_RUN, SignedGrant
+
+    if len(paths := arguments.grant or ()) > MAX_GRANTS_PER_RUN:
+        raise WrongCall(f"a run can have {MAX_GRANTS_PER_RUN} grants")
+    return tuple(read_json(path, SignedGrant, "grant") for path in paths)
 
 
 def command_of(arguments: Namespace) -> list[str]:

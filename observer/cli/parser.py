@@ -12,6 +12,7 @@ from observer.cli.flags import (
     dashboard,
     disclosing,
     evidence,
+    granting,
     graph,
     launching,
     mcp,
@@ -29,6 +30,7 @@ Parser = argparse.ArgumentParser
 COMMANDS: dict[str, tuple[str, str, Callable[[Parser], object]]] = {
     "run": ("running.run", "run an agent in a sandbox, and record its changes", launching.run),
     "open": ("writing.open_interval", "open an interval for an unconfined client", launching.open_interval),
+    "grant": ("granting.grant", "make, list or revoke a signed mandate for runs", granting.grant),
     "write": ("writing.write", "replace a file with standard input", writing.write),
     "rm": ("writing.remove", "remove files or folders", writing.rm),
     "mv": ("writing.rename", "give a file or folder a new path", writing.mv),

@@ -1,25 +1,26 @@
 """`observer run`."""
 
 import os
+import socket
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
 
-from broker.protocol.replies import Progress, Row, Summary
+from broker.protocol.replies import Progress
 from broker.protocol.requests import Open
 from isolation.requirements import check_machine
 from isolation.sandbox import SetUpFailed
 from journal.authority import Authority, digests_of
+from journal.constraints import Constraints
 from journal.errors import WrongCall
-from observer.admission.constraints import Constraints, violations
+from journal.grants import Mandate
+from observer.admission.policy import violations
 from observer.cli import options, output
-from observer.cli.effects import Effects
 from observer.cli.exits import RUN_FAILED, YES
-from observer.cli.summaries import SHORT_ID, gap_lines
-from observer.client import calls
+from observer.cli.run_summary import summary_lines
 from observer.client.blocking import Client
-from observer.runs.launch import launch
-from observer.runs.plan import RunPlan, plan_run
+from observer.runs.launch import OwnStreams, launch
+from observer.runs.plan import RUN_SOCKET, RunPlan, plan_run
 from observer.runs.settings import resolve
 
 
@@ -39,10 +40,21 @@ def _run(arguments: Namespace) -> int:
     if not command:
         raise WrongCall("name the agent: observer run -- CMD...")
     folder, workspace = options.require_folder(arguments), options.workspace_of(arguments)
+    if os.environ.get("OBSERVER_SOCKET") == RUN_SOCKET:
+        from observer.cli.delegating import delegate
+
+        return delegate(arguments, command, folder)
     declaration = options.declaration_of(arguments)
     bundle = output.OutputFile(arguments.bundle) if arguments.bundle else None
     resolved = resolve(options.settings_of(arguments), workspace)
-    plan = plan_run(resolved, command, folder, workspace, declaration.reference if declaration else None)
+    plan = plan_run(
+        resolved,
+        command,
+        folder,
+        workspace,
+        declaration.reference if declaration else None,
+        options.grants_of(arguments),
+    )
     if declaration:
         plan.notices.extend(_objections(declaration.constraints, plan.request))
     _announce(plan)
@@ -51,12 +63,12 @@ def _run(arguments: Namespace) -> int:
         return YES
 
     with Client() as client:
-        status, summary = launch(client, plan, _ProgressLine())
+        status, summary = launch(client, plan, OwnStreams(), _serve_delegate, _ProgressLine())
         _announce(plan)
         if arguments.json:
             output.print_json(summary, sys.stderr)
         else:
-            for line in _summary_lines(client, workspace, summary):
+            for line in summary_lines(client, summary):
                 output.say(line, sys.stderr)
         if bundle:
             with bundle.writing() as file:
@@ -64,6 +76,12 @@ def _run(arguments: Namespace) -> int:
             if exported.witnessing == "unwitnessed":
                 output.say("observer: the bundle lacks its witnesses' cosignatures: export it again later", sys.stderr)
     return status if summary.status == "complete" else RUN_FAILED
+
+
+def _serve_delegate(parent: RunPlan, connection: socket.socket) -> None:
+    from observer.cli.launching_delegates import serve
+
+    serve(parent, connection)
 
 
 def _announce(plan: RunPlan) -> None:
@@ -74,7 +92,15 @@ def _announce(plan: RunPlan) -> None:
 
 def _objections(constraints: Constraints, request: Open) -> Iterator[str]:
     digests = digests_of(request.policy, request.launch, constraints.broker or "")
-    authority = Authority(request.workspace, request.name, os.geteuid(), request.policy, digests, launch=request.launch)
+    authority = Authority(
+        request.workspace,
+        request.name,
+        os.geteuid(),
+        request.policy,
+        digests,
+        launch=request.launch,
+        mandates=tuple(map(Mandate, request.grants)),
+    )
     return (f"the consumer will refuse this run: {violation}" for violation in violations(constraints, authority))
 
 
@@ -95,19 +121,6 @@ class _ProgressLine:
         elif progress and not self._is_shown:
             print("observer: hashing the workspace; later runs hash only what has changed", file=sys.stderr)
         self._is_shown = bool(progress)
-
-
-def _summary_lines(client: Client, workspace: str, summary: Summary) -> Iterator[str]:
-    effects, short, parts = Effects(summary.actor), summary.id[:SHORT_ID], (summary, *summary.shared)
-    is_eventful = any(part.counts.attempted or part.connections_made or part.connections_refused for part in parts)
-    if is_eventful:
-        client.perform(calls.showing(workspace, summary.id, calls.lines_of(Row, effects.add), reads=False))
-    headline, lines = effects.report()
-    yield f"observer: sealed {short} {summary.status}: {headline}"
-    yield from (f"  {line}" for line in lines)
-    yield from (f"  gap        {line}" for part in parts for line in gap_lines(part.gaps))
-    if is_eventful or any(part.gaps for part in parts):
-        yield f"  next       observer diff {short}, observer undo {short}, or observer export {short} -o run.bundle"
 
 
 def _print_plan(plan: RunPlan, *, as_json: bool) -> None:
@@ -131,6 +144,7 @@ def _print_plan(plan: RunPlan, *, as_json: bool) -> None:
         "denied": list(policy.deny),
         "protected": ["git's hooks, and its settings that run code", ", ".join(policy.protect)],
         "allowed": list(policy.allow),
+        "grants": [signed.grant.id for signed in request.grants],
         "hidden": list(policy.hide),
         "read": [*layout.shown, *(f"~/{path} (a copy)" for path in (plan.profile.copy if plan.profile else ()))],
         "reach": ["the whole network (not observed)"] if launch.network == "open" else reach or ["nothing"],

@@ -47,6 +47,12 @@ def operations(text: str) -> list[str]:
     return [name.strip() for name in text.lower().split(",")]
 
 
+def date(text: str) -> str:
+    if not re.match(r"\s*\d{4}[/.-]", text):
+        raise ArgumentTypeError(f"{text!r} is not a date such as 2027-01-31 or 2027-01-31T14:00")
+    return time(text)
+
+
 def time(text: str) -> str:
     from observer.cli.times import typed
 

@@ -20,7 +20,7 @@ from observer.client.core import Call
 from observer.client.places import absolute, spelled
 
 
-def open_interval(arguments: Namespace) -> None:
+def opening(arguments: Namespace) -> Open:
     from observer.runs.workspaces import policy_of
 
     options.require_folder(arguments)
@@ -28,7 +28,12 @@ def open_interval(arguments: Namespace) -> None:
     policy = policy_of(options.settings_of(arguments), workspace)
     declaration = options.declaration_of(arguments)
     reference = declaration.reference if declaration else None
-    request = Open(absolute(workspace), spelled(arguments.name or "client"), policy, reference)
+    name = spelled(arguments.name or "client")
+    return Open(absolute(workspace), name, policy, reference, grants=options.grants_of(arguments))
+
+
+def open_interval(arguments: Namespace) -> None:
+    request = opening(arguments)
     with Client() as client:
         summary = client.perform(Call(request, Summary))
     if arguments.json:

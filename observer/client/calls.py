@@ -7,7 +7,7 @@ import msgspec
 
 from broker.protocol import requests
 from broker.protocol.replies import Done, Summary, Welcome
-from journal.authority import Policy
+from journal.authority import Policy, Races
 from journal.entries import Op
 from journal.errors import WrongCall
 from journal.paths import below
@@ -30,6 +30,8 @@ class Limits(TypedDict, total=False):
     max_changes: int
     lifetime: int
     witnessed: bool
+    races: Races
+    derived: Sequence[str]
 
 
 def policy_of(workspace: str, limits: Limits) -> Policy:
@@ -38,7 +40,7 @@ def policy_of(workspace: str, limits: Limits) -> Policy:
     scope = [within(workspace, path) for path in limits.get("scope", ())]
     whole = "." in scope or workspace in scope
     given: dict[str, object] = {**limits, "scope": [] if whole else scope}
-    for key in {"deny", "allow", "hide"} & given.keys():
+    for key in {"deny", "allow", "hide", "derived"} & given.keys():
         if isinstance(patterns := given[key], list | tuple):
             # A pattern's leading slash is the workspace's top, so an absolute path would match nothing.
             given[key] = [f"/{inner}" if (inner := below(workspace, text)) else text for text in map(spelled, patterns)]

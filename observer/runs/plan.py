@@ -17,14 +17,15 @@ from isolation.requirements import can_nest
 from isolation.sandbox import Blueprint
 from journal.authority import Declared, Launch
 from journal.errors import WrongCall
+from journal.grants import SignedGrant
 from journal.paths import below
+from journal.rules import literal
 from observer.client.places import absolute, spelled
 from observer.runs.installation import TOOLS, own_code, tools
 from observer.runs.network import PROXY_PORT, network_of, proxy_variables
-from observer.runs.protection import literal
 from observer.runs.provenance import Provenance
 from observer.runs.repository import Repository
-from observer.runs.settings import Resolved
+from observer.runs.settings import Resolved, variables_of
 from observer.runs.workspaces import Workspaces, scratch_of
 
 RUN_SOCKET = "/run/observer/broker.sock"
@@ -56,7 +57,12 @@ def find_executable(name: str, folder: str) -> tuple[str, str]:
 
 
 def plan_run(
-    resolved: Resolved, command: Sequence[str], cwd: str, workspace: str, declared: Declared | None
+    resolved: Resolved,
+    command: Sequence[str],
+    cwd: str,
+    workspace: str,
+    declared: Declared | None,
+    grants: Sequence[SignedGrant] = (),
 ) -> RunPlan:
     settings, notices, home = resolved.settings, list(resolved.notices), os.path.realpath(os.path.expanduser("~"))
     executable, digest = find_executable(command[0], cwd)
@@ -71,7 +77,7 @@ def plan_run(
     scratch = scratch_of(settings, workspaces, home)
     mount_points = {each: [inner for place in scratch if (inner := below(each, place))] for each in workspaces}
     for each, points in mount_points.items():
-        policies[each] = replace(policies[each], deny=(*policies[each].deny, *map(literal, points)))
+        policies[each] = replace(policies[each], deny=(*policies[each].deny, *map(literal, map(spelled, points))))
     if profile and profile.inner_sandbox and not can_nest():
         notices.append(f"as root, {profile_name}'s own sandbox cannot start inside this one: {profile.inner_sandbox}")
 
@@ -123,6 +129,7 @@ def plan_run(
         launch,
         tuple(Share(spelled(each), policies[each]) for each in workspaces[1:]),
         tuple(map(spelled, command)),
+        tuple(grants),
     )
     attest = bool(profile and profile.attest) if settings.attest is None else settings.attest
     return RunPlan(request, blueprint, mount_points, home, profile, folders.provenances, notices, attest)
@@ -149,12 +156,7 @@ def _variables(resolved: Resolved, profile: Profile | None) -> dict[str, str]:
     most = resolved.narrowing.env
     offered = (name for name in (profile.variables if profile else ()) if most is None or name in most)
     variables = {name: os.environ[name] for name in offered if name in os.environ}
-    for setting in resolved.settings.env or ():
-        name, is_set, value = setting.partition("=")
-        if not name or not (is_set or name in os.environ):
-            raise WrongCall(f"--env {setting}: that variable is not set")
-        variables[name] = value if is_set else os.environ[name]
-    return variables
+    return variables | variables_of(resolved.settings)
 
 
 def _git_identity(repository: Repository, home: str) -> dict[str, str]:

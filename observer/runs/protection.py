@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
@@ -10,6 +9,7 @@ from msgspec.structs import replace
 from broker.git_guard import role_of
 from journal.authority import MAX_PATTERNS, Committed, Policy
 from journal.paths import below, unspell
+from journal.rules import literal
 from observer.client.places import spelled
 from observer.runs.provenance import Provenance
 from observer.runs.repository import Repository, repositories_in
@@ -25,18 +25,13 @@ _ANYWHERE = (
 _EVERYDAY_COMMANDS = ("git", "ls", "cat", "sh", "bash", "env", "ssh", "sudo", "observer", "bwrap")
 
 
-def literal(path: str) -> str:
-    """The pattern for just this path of the workspace."""
-    return "/" + re.sub(r"([][*?\\ ])", r"\\\1", spelled(path))
-
-
 def exact_patterns(workspace: str, obeyed: Iterable[str]) -> tuple[str, ...]:
     """For both where a path is named and where its links lead, unless the git guard looks after it."""
     places = {place for path in obeyed for place in (os.path.normpath(path), os.path.realpath(path))}
     unguarded = (place for place in places if role_of(place) != "config" and role_of(f"{place}/x") != "hook")
     inside = sorted(filter(None, (below(workspace, place) for place in unguarded)))
     outermost = (place for place in inside if not any(below(other, place) for other in inside))
-    return tuple(literal(place) for place in outermost if place not in _ANYWHERE)
+    return tuple(literal(spelled(place)) for place in outermost if place not in _ANYWHERE)
 
 
 def _obeyed(workspace: str) -> Iterator[str]:

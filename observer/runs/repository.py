@@ -45,16 +45,20 @@ def _git_config(git: str, cwd: str) -> list[tuple[str, str, str]]:
     return [(origin.removeprefix("file:"), key, value) for origin, key, value in settings]
 
 
+def folders_of(top: str) -> tuple[Path | None, Path | None]:
+    """A worktree's git folder, and the one that all worktrees have in common."""
+    marker = Path(top, ".git")
+    folder = marker if marker.is_dir() else _pointer(marker, "gitdir: ")
+    common = folder and (_pointer(folder / "commondir") or folder.resolve())
+    return (folder, common) if folder and common and os.path.isdir(common / "objects") else (None, None)
+
+
 class Repository:
     """It may be none: then it has no folders, and nothing was committed."""
 
     def __init__(self, top: str) -> None:
         self.top = top
-        marker = Path(top, ".git")
-        self.folder = marker if marker.is_dir() else _pointer(marker, "gitdir: ")
-        self.common = self.folder and (_pointer(self.folder / "commondir") or self.folder.resolve())
-        if self.common and not os.path.isdir(self.common / "objects"):
-            self.folder = self.common = None
+        self.folder, self.common = folders_of(top)
         self._git = host_program("git", [top, os.getcwd()])
         self.settings = _git_config(self._git, top) if self._git else []
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from isolation.destinations import spell_out
 from isolation.profiles import Profile
-from journal.authority import ALL_OPERATIONS, Lifetime, Name, Port
+from journal.authority import ALL_OPERATIONS, Lifetime, Name, Port, Races
 from journal.canonical import Count
 from journal.entries import Op
 from journal.errors import WrongCall
@@ -40,6 +40,8 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     max_changes: Count | None = None
     lifetime: Lifetime | None = None
     witnessed: bool | None = None
+    races: Races | None = None
+    derived: tuple[str, ...] | None = None
     read_only: bool | None = None
     read: tuple[str, ...] | None = None
     share: tuple[str, ...] | None = None
@@ -92,7 +94,7 @@ def _read(path: str, schema: type[T]) -> T:
 def _check(key: str, value: Any) -> None:
     if any(isinstance(item, str) and "\0" in item for item in (value if isinstance(value, tuple) else [value])):
         raise WrongCall("it holds a NUL; remove that")
-    if key in ("deny", "allow", "hide"):
+    if key in ("deny", "allow", "hide", "derived"):
         Globs(value)
     elif key == "allow_hosts":
         spelled_out(value)
@@ -100,6 +102,16 @@ def _check(key: str, value: Any) -> None:
 
 def spelled_out(hosts: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(place for host in hosts for place in spell_out(host)))
+
+
+def variables_of(settings: Settings) -> dict[str, str]:
+    variables = {}
+    for setting in settings.env or ():
+        name, is_set, value = setting.partition("=")
+        if not name or not (is_set or name in os.environ):
+            raise WrongCall(f"--env {setting}: that variable is not set")
+        variables[name] = value if is_set else os.environ[name]
+    return variables
 
 
 def _given(settings: Settings) -> Iterator[tuple[str, Any]]:
@@ -181,9 +193,15 @@ def _narrowed(settings: Settings, wishes: Settings, workspace: str, notices: lis
             # A profile may yet give these two.
             if key not in ("allow_hosts", "env"):
                 ignored = ", ".join(str(grant) for grant in wish if grant not in granted)
-        elif key == "scratch":
+        elif key in ("scratch", "derived"):
             ignored = ", ".join(place for place in wish if place not in (have or ()))
-        elif (key, wish) in (("read_only", True), ("network", "none"), ("attest", True), ("witnessed", True)):
+        elif (key, wish) in (
+            ("read_only", True),
+            ("network", "none"),
+            ("attest", True),
+            ("witnessed", True),
+            ("races", "refuse"),
+        ):
             changes[key] = wish
         elif wish != (have or False):
             ignored = wish

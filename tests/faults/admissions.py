@@ -4,9 +4,9 @@ from contextlib import contextmanager, suppress
 from random import Random
 from typing import NamedTuple
 
+from journal.constraints import Constraints
 from journal.errors import ObserverError
 from observer.admission import gate
-from observer.admission.constraints import Constraints
 from observer.admission.documents import AdmissionPolicy
 from observer.admission.store import Store
 from tests.faults.cuts import cut_at_points, interrupt

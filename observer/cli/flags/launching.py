@@ -17,6 +17,7 @@ def limits(parser: Parser) -> None:
     add("--max-bytes", type=values.size, metavar="SIZE", help="the most bytes written in all")
     add("--max-changes", type=values.count, metavar="N", help="the most changes in all")
     add("--lifetime", type=values.duration, metavar="TIME", help="deny all changes after this long, such as 30m")
+    add("--grant", action="append", metavar="FILE", help="change only what this grant allows (repeatable)")
     add("--witnessed", action="store_const", const=True, help="change nothing before the commitment is cosigned")
 
 
@@ -30,6 +31,11 @@ def launch(parser: Parser) -> None:
     add("--env", action="append", metavar="NAME[=VALUE]", help="pass or set a variable (repeatable)")
     add("--profile", metavar="NAME", help="the agent's profile, or none (default: by the command's name)")
     add("--read-only", action="store_const", const=True, help="no view: the agent writes by socket only")
+    add = parser.add_argument_group("lost updates").add_argument
+    add(
+        "--races", choices=["refuse", "record"], help="for a change to what somebody else has changed since it was read"
+    )
+    add("--derived", action="append", metavar="GLOB", help="build outputs, which may always be replaced (repeatable)")
     add = parser.add_argument_group("network (default: none, or the profile's hosts)").add_argument
     add("--allow-host", action="append", dest="allow_hosts", metavar="H[:PORT]", help="through a proxy (repeatable)")
     add("--forward", action="append", type=values.count, metavar="PORT", help="a port of this machine (repeatable)")

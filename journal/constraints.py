@@ -1,12 +1,11 @@
-"""What a consumer demands of an interval's authority. It must be as narrow or narrower."""
+"""What a consumer or a parent demands of an interval's authority. It must be as narrow or narrower."""
 
 from collections.abc import Iterator, Sequence
 from posixpath import normpath
 from typing import get_args
 
-from isolation.destinations import spell_out
-from journal.authority import ALL_OPERATIONS, Authority, Lifetime, Network, Patterns, Port
-from journal.canonical import Count, Digest, Document
+from journal.authority import ALL_OPERATIONS, Authority, Lifetime, Network, Patterns, Port, Races
+from journal.canonical import Count, Digest, Document, Identifier
 from journal.entries import Op
 from journal.paths import below
 
@@ -26,6 +25,11 @@ class Constraints(Document, frozen=True):
     max_bytes: Count | None = None
     max_changes: Count | None = None
     lifetime: Lifetime | None = None
+    races: Races | None = None
+    derived: Patterns | None = None
+    # The ids of grants that it must be under, and a uid that must have issued one of its grants.
+    grants: tuple[Identifier, ...] | None = None
+    granted_by: Count | None = None
     read_only: bool = False
     witnessed: bool = False
     read: Patterns | None = None
@@ -61,7 +65,7 @@ def covers(folders: Sequence[str], paths: Sequence[str]) -> bool:
 
 
 def violations(wanted: Constraints, authority: Authority) -> Iterator[str]:
-    """Each names its rule, with what was expected and what the authority holds."""
+    """Each names its rule, with what was expected and what the authority holds. Hosts must be HOST:PORT."""
     policy, launch = authority.policy, authority.launch
     enclosed = launch is not None and launch.network != "open"
 
@@ -93,11 +97,8 @@ def violations(wanted: Constraints, authority: Authority) -> Iterator[str]:
         ("allow", allowed, policy.allow),
         ("operations", wanted.operations, ALL_OPERATIONS if policy.operations is None else policy.operations),
         ("variables", wanted.variables, launch.variables if launch else ("all",)),
-        (
-            "hosts",
-            wanted.hosts and tuple(p for h in wanted.hosts for p in spell_out(h)),
-            launch.hosts if launch and enclosed else ("all",),
-        ),
+        ("derived", wanted.derived, policy.derived),
+        ("hosts", wanted.hosts, launch.hosts if launch and enclosed else ("all",)),
         ("forward", wanted.forward, launch.forward if launch and enclosed else ("all",)),
     ):
         if permitted is not None and not set(held) <= set(permitted):
@@ -113,6 +114,13 @@ def violations(wanted: Constraints, authority: Authority) -> Iterator[str]:
     network = launch.network if launch else "open"
     if wanted.network and get_args(Network).index(network) > get_args(Network).index(wanted.network):
         yield violation("network", f"at most {wanted.network}", network)
+    if wanted.races == "refuse" and policy.races != "refuse":
+        yield violation("races", "refuse", policy.races)
+    grants = [mandate.signed.grant for mandate in authority.mandates]
+    if wanted.grants and not set(wanted.grants) <= {grant.id for grant in grants}:
+        yield violation("grants", f"at least {show(wanted.grants)}", tuple(grant.id for grant in grants))
+    if wanted.granted_by not in (None, *(grant.issuer for grant in grants)):
+        yield violation("granted_by", f"a grant by uid {wanted.granted_by}", tuple(grant.issuer for grant in grants))
     if wanted.witnessed and not policy.witnessed:
         yield violation("witnessed", "a commitment that is cosigned before the first change", "no such demand")
     if wanted.read_only and not (launch and launch.workspace == "read-only"):

@@ -1,0 +1,75 @@
+"""What the views of one workspace must know of each other: the paths they have reserved, and the locks they hold."""
+
+import os
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+
+from journal.entries import Change
+from journal.paths import below
+
+
+class Reservations:
+    """The paths where one view has answered a change that the real tree does not hold yet."""
+
+    def __init__(self, interval: str, hurry: Callable[[], None]) -> None:
+        self.interval = interval
+        # Asks the view to commit now. Any thread may call it.
+        self.hurry = hurry
+        # False for an append, which goes together with other appends.
+        self.exclusive: dict[str, bool] = {}
+
+
+class Hold:
+    """A lock on the real file at `path`. `take` locks a descriptor, or raises."""
+
+    def __init__(self, path: str, fd: int, take: Callable[[int], None]) -> None:
+        self.path, self.fd, self.take = path, fd, take
+
+
+class Sharing:
+    """`open_file` opens a path for locking. Both lists are replaced whole, in the worker's turn."""
+
+    def __init__(self, open_file: Callable[[str], int]) -> None:
+        self._open_file = open_file
+        self.views: list[Reservations] = []
+        self._holds: list[Hold] = []
+
+    def reserved(self, paths: Collection[str]) -> dict[str, str]:
+        """Those that are about to be replaced, each with the interval that does it."""
+        return {path: view.interval for view in self.views for path in paths if view.exclusive.get(path)}
+
+    def hold(self, path: str, take: Callable[[int], None]) -> Hold:
+        hold = Hold(path, self._locked(path, take), take)
+        self._holds = [*self._holds, hold]
+        return hold
+
+    def _locked(self, path: str, take: Callable[[int], None]) -> int:
+        fd = self._open_file(path)
+        try:
+            take(fd)
+        except BaseException:
+            os.close(fd)
+            raise
+        return fd
+
+    def let_go(self, hold: Hold) -> None:
+        self._holds = [other for other in self._holds if other is not hold]
+        os.close(hold.fd)
+
+    def follow(self, changes: Iterable[Change]) -> None:
+        """A write gives a file a new inode, where a plain folder's would keep it. So the lock goes along."""
+        rewritten = set()
+        for change in changes if self._holds else ():
+            for hold in self._holds:
+                if change.to and below(change.path, hold.path) is not None:
+                    hold.path = change.to + hold.path[len(change.path) :]
+                elif change.destination == hold.path:
+                    if change.op in ("write", "chmod", "touch"):
+                        rewritten.add(hold)
+                    else:
+                        hold.path = ""
+        for hold in rewritten:
+            # Where the inode is the same, its own lock may be in the way.
+            with suppress(OSError):
+                fd, hold.fd = hold.fd, self._locked(hold.path, hold.take)
+                os.close(fd)

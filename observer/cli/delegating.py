@@ -1,0 +1,98 @@
+"""`observer run` inside a run: it asks the broker for a ticket, and the launcher outside for a sibling sandbox."""
+
+import os
+import shutil
+import socket
+import sys
+from argparse import Namespace
+
+from msgspec.structs import replace
+
+from broker.protocol.mandating import Delegate, Settle, Ticket
+from broker.protocol.replies import Done, Welcome
+from isolation.relay import Relay
+from isolation.streams import Streams
+from journal.errors import WrongCall
+from journal.paths import below
+from observer.cli import options, output
+from observer.cli.exits import RUN_FAILED
+from observer.client.blocking import Client
+from observer.client.core import Call
+from observer.client.places import absolute, spelled
+from observer.runs.delegation_wire import LAUNCHER_SOCKET, Answer, Start, Wire
+from observer.runs.network import reachable
+from observer.runs.repository import folders_of
+from observer.runs.settings import Settings, variables_of
+from observer.runs.workspaces import policy_of
+
+_ONLY_OUTSIDE = {
+    "bundle": "a run cannot export: do that outside, with `observer export ID`",
+    "declaration": "a declaration is answered by the outermost run",
+    "dry_run": "a delegate has what its parent has, less what the options take away",
+    "read_only": "a delegate writes the way that its parent does; --scope and --operations narrow that",
+}
+
+
+def delegate(arguments: Namespace, command: list[str], folder: str) -> int:
+    for option, why in _ONLY_OUTSIDE.items():
+        if getattr(arguments, option):
+            raise WrongCall(f"--{option.replace('_', '-')} does not work inside a run: {why}")
+    settings = options.settings_of(arguments)
+    executable = shutil.which(os.path.join(folder, command[0]) if "/" in command[0] else command[0])
+    if executable is None:
+        raise WrongCall(f"'{command[0]}' is not an executable file, or not on the PATH")
+    variables = {spelled(name): spelled(value) for name, value in variables_of(settings).items()}
+    with Client() as client, socket.socket(socket.AF_UNIX) as launcher:
+        wishes = _wishes(arguments, settings, command[0], client.connect())
+        ticket = client.perform(Call(wishes, Ticket)).ticket
+        launcher.connect(LAUNCHER_SOCKET)
+        wire, streams = Wire(launcher), Streams()
+        words, place = tuple(map(spelled, command)), spelled(os.path.abspath(executable))
+        start = Start(ticket, place, words, spelled(folder), variables, bool(streams.terminal), settings.attest)
+        wire.send(start, [streams.replaced.get(number, number) for number in (0, 1, 2)])
+        _answer(wire)
+        streams.start()
+        with socket.socket(fileno=wire.descriptors.pop()) as gate:
+            Relay(gate, streams.terminal).run()
+        ended = _answer(wire).ended
+        streams.finish()
+        client.perform(Call(Settle(), Done))
+    assert ended
+    facts = {"id": ended.id, "status": ended.status, "counts": ended.counts}
+    output.report(arguments.json, facts, *ended.lines, file=sys.stderr)
+    return ended.exit_status if ended.status == "complete" else RUN_FAILED
+
+
+def _answer(wire: Wire) -> Answer:
+    answer = wire.receive(Answer)
+    if answer.error:
+        raise answer.error.as_error()
+    return answer
+
+
+def _wishes(arguments: Namespace, settings: Settings, program: str, welcome: Welcome) -> Delegate:
+    here, workspaces = options.workspace_of(arguments), [welcome.workspace or "", *welcome.shared]
+    if settings.network and (settings.allow_hosts or settings.forward):
+        raise WrongCall(f"--network {settings.network} does not go with --allow-host or --forward")
+    hosts, forward = reachable(settings.allow_hosts or (), settings.forward or ())
+    enclosing = next((each for each in workspaces if below(each, spelled(here))), None)
+    is_repository = os.path.lexists(os.path.join(here, ".git"))
+    top = enclosing if enclosing and not is_repository else spelled(here)
+    # As outside, a run in a worktree of its own is held to that, and to git's folder.
+    within = [here, str(folders_of(here)[1] or here)] if enclosing and is_repository and not settings.scope else []
+    policy = policy_of(replace(settings, scope=None), here)
+    return Delegate(
+        name=spelled(settings.name or os.path.basename(program)),
+        top=top,
+        policy=replace(policy, scope=tuple(map(absolute, settings.scope or ()))),
+        races=settings.races,
+        within=tuple(map(absolute, within)),
+        grants=options.grants_of(arguments),
+        read=tuple(map(absolute, settings.read or ())),
+        share=tuple(map(absolute, settings.share or ())),
+        scratch=tuple(map(absolute, settings.scratch or ())),
+        network=settings.network,
+        hosts=tuple(hosts),
+        forward=tuple(forward),
+        profile=settings.profile,
+    )
