@@ -37,6 +37,7 @@ class Effects:
         self._removed: dict[str, _Version] = {}
         self._transient: dict[str, None] = {}
         self._in_git = 0
+        self._lost: dict[str, None] = {}
         self._delegates: dict[str, str] = {}
         self._denials: Counter[str] = Counter()
         self._connections: dict[str, Counter[str]] = {"allowed": Counter(), "refused": Counter()}
@@ -44,6 +45,8 @@ class Effects:
     def add(self, row: Row) -> None:
         if row.actor != self._actor:
             return
+        if row.race and row.outcome == "accepted":
+            self._lost[join(row.workspace or "", row.race.path)] = None
         if row.op == "connect":
             self._connections[row.outcome][row.detail or row.path] += 1
         elif row.op == "delegate":
@@ -127,6 +130,8 @@ class Effects:
         groups = self._groups() | {"connected": list(self._connections["allowed"])}
         counts = [f"{len(groups[group]):,} {group}" for group in (*_GROUPS, "moved") if groups[group]]
         groups["delegates"] = [f"{name} ({interval[:SHORT_ID]})" for interval, name in self._delegates.items()]
+        groups["overwrote"] = list(self._lost)
+        counts += [plural(len(self._lost), "lost update")] if self._lost else []
         counts += [plural(len(self._delegates), "delegate")] if self._delegates else []
         counts += [f"{self._denials.total():,} denied"] if self._denials else []
         lines = [f"{title:<11}{listed(items)}" for title, items in groups.items() if items]

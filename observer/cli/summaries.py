@@ -43,6 +43,10 @@ def row_pieces(row: Row, own_actor: str) -> tuple[tuple[str, str], str]:
         what += f" [by {row.agent}, interval {(row.interval or '')[:SHORT_ID]}]"
     if row.reverses:
         what += f" [reverses {listed([f'{a}-{b}' if b > a else str(a) for a, b in row.reverses])}]"
+    if row.race and row.outcome == "accepted":
+        what += f" [the update of {row.race.actor[: 4 + SHORT_ID]} was lost; `observer cat {row.race.found}` prints it]"
+    if row.under:
+        what += f" [under {', '.join(each.grant[:SHORT_ID] for each in row.under)}]"
     if row.gone:
         what += f" [its bytes were {row.gone}]"
     if row.replaced_gone:
