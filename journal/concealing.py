@@ -1,12 +1,15 @@
-"""Making a `Concealed`."""
+"""Making a `Concealed`, and opening its envelope. Most commands do neither, so HPKE is loaded late."""
 
 import secrets
-from base64 import urlsafe_b64encode
 from collections.abc import Mapping, Sequence
 from hashlib import sha256
+from typing import TYPE_CHECKING
 
 from journal.canonical import encode
-from journal.disclosure import Concealed, Envelope, Recipient
+from journal.disclosure import Concealed, Envelope, Recipient, base64url, from_base64url, prefixed_hash
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.hpke import Suite
 
 # Text only, which keeps them in the subset whose canonical bytes are RFC 8785's.
 Parameters = Mapping[str, str | Sequence[str]]
@@ -20,16 +23,27 @@ def conceal(parameters: Parameters, forensic_key: bytes | None) -> Concealed:
     return Concealed(sha256(plain).hexdigest(), _encrypted(plain, forensic_key) if forensic_key else None)
 
 
-def _encrypted(plain: bytes, public: bytes) -> Envelope:
+def _suite() -> "Suite":
     from cryptography.hazmat.primitives import hpke
+
+    return hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_256_GCM)
+
+
+def _encrypted(plain: bytes, public: bytes) -> Envelope:
     from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PublicKey
 
-    suite = hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_256_GCM)
-    message = suite.encrypt(plain, X25519PublicKey.from_public_bytes(public))
-    enc, ct = (
-        urlsafe_b64encode(part).rstrip(b"=").decode()
-        for part in (message[:_ENCAPSULATED_BYTES], message[_ENCAPSULATED_BYTES:])
-    )
-    return Envelope(
-        "1", "hpke-x25519-hkdf-sha256-aes-256-gcm", (Recipient(f"sha256:{sha256(public).hexdigest()}", enc),), ct
-    )
+    message = _suite().encrypt(plain, X25519PublicKey.from_public_bytes(public))
+    recipient = Recipient(prefixed_hash(public), base64url(message[:_ENCAPSULATED_BYTES]))
+    return Envelope("1", "hpke-x25519-hkdf-sha256-aes-256-gcm", (recipient,), base64url(message[_ENCAPSULATED_BYTES:]))
+
+
+def decrypted(envelope: Envelope, private: bytes) -> bytes | None:
+    """None if it is for another key, or was altered."""
+    from cryptography.exceptions import InvalidTag
+    from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+
+    try:
+        message = from_base64url(envelope.recipients[0].enc) + from_base64url(envelope.ct)
+        return _suite().decrypt(message, X25519PrivateKey.from_private_bytes(private))
+    except (InvalidTag, ValueError):
+        return None

@@ -1,4 +1,4 @@
-"""What the administrator has set: guarded workspaces, how much each user may store, and witnesses."""
+"""What the administrator has set: guarded workspaces, how much each user may store, witnesses, the forensic key."""
 
 import grp
 import os
@@ -12,6 +12,7 @@ from msgspec import Meta
 from broker.keeper.room import Retention
 from journal.errors import WrongCall
 from journal.files import read_toml
+from journal.forensic_keys import read_public
 from journal.log.heads import MAX_WITNESSES, Witness, check_witnesses
 from journal.paths import below, path_fault, spell
 
@@ -45,6 +46,8 @@ class _File(Witnessing, frozen=True):
     max_user_gib: Annotated[float, Meta(gt=0, le=1e9)] | None = None
     guarded: dict[str, list[str | int]] = {}
     storage: Retention = Retention()
+    # A file, from the configuration's own folder.
+    forensic_public_key: Annotated[str, Meta(pattern=r"\A[^\x00]+\Z")] | None = None
 
 
 class Configuration(NamedTuple):
@@ -54,6 +57,7 @@ class Configuration(NamedTuple):
     # Names without an account. One person's leaving must not stop the broker for all.
     unknown: list[str]
     retention: Retention
+    forensic_key: bytes | None
 
 
 def read_configuration(path: str | None, flags: Sequence[str] = ()) -> Configuration:
@@ -76,9 +80,9 @@ def read_configuration(path: str | None, flags: Sequence[str] = ()) -> Configura
         found = {name: _uids(name) for user in users if (name := str(user).strip())}
         guarded[place] = frozenset(uid for uids in found.values() for uid in uids or ())
         unknown += (name for name, uids in found.items() if uids is None)
-    return Configuration(
-        guarded, int(file.max_user_gib * 2**30) if file.max_user_gib else None, file, unknown, file.storage
-    )
+    share, key = int(file.max_user_gib * 2**30) if file.max_user_gib else None, file.forensic_public_key
+    forensic_key = read_public(os.path.join(os.path.dirname(path), os.path.expanduser(key))) if path and key else None
+    return Configuration(guarded, share, file, unknown, file.storage, forensic_key)
 
 
 def _uids(user: str) -> list[int] | None:

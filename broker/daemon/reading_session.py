@@ -31,6 +31,10 @@ class _Described(NamedTuple):
     # How far its journal can be read.
     end: int
 
+    @property
+    def stored(self) -> statements.Stored:
+        return statements.Stored(self.summary.id, self.lane.workspace.folder, self.end)
+
 
 def summary_of(parts: list[_Described]) -> Summary:
     return parts[0].summary.with_shared([part.summary for part in parts[1:]])
@@ -135,6 +139,8 @@ class ReadingSession(Session):
     async def _export_statements(self, request: requests.Export) -> Done:
         if request.contents or request.since:
             raise WrongCall("contents, and proofs since a size, go with the format bundle")
+        if request.format == "receipts":
+            return await self._export_receipts(request)
         if request.format == "observed-effect":
             # A statement has one tree, so each workspace of a run has its own.
             parts = [await self._describe(request.workspace, request.interval)]
@@ -152,6 +158,26 @@ class ReadingSession(Session):
                     yield from write(archive, described.id, end, self.home.log)
 
         return await self._stream(summary, envelopes())
+
+    async def _export_receipts(self, request: requests.Export) -> Done:
+        """Of the first run and all its delegates, whichever is named: no chain's links hold without the rest."""
+        workspace, log = request.workspace, self.home.log
+        top = await self._describe(workspace, request.interval)
+        while parent := top.summary.authority.parent:
+            top = await self._describe(workspace, parent.interval)
+        agents, firsts = [], [top.summary.id]
+        for first in firsts:
+            parts = await self._describe_run(workspace, first)
+            _require_sealed(parts)
+            # Else this reader would get another chain under the same id than one who sees it all.
+            if len(parts) < sum(bool(log.commitments(interval, 1)) for interval in parts[0].summary.run):
+                raise Refused(f"the run of interval {first} has workspaces whose history you may not read")
+            agents.append(parts)
+            allowed = await self._in_thread(statements.delegates_of, parts[0].stored)
+            # A launch can fail after it was allowed.
+            firsts += (delegate for delegate in allowed if log.commitments(delegate, 1))
+        stored = [[part.stored for part in parts] for parts in agents]
+        return await self._stream(summary_of(agents[0]), statements.receipts(stored, log))
 
     async def _cat(self, request: requests.Cat) -> Done:
         lane, _, _ = await self._describe(request.workspace, "")

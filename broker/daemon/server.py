@@ -117,7 +117,7 @@ class _Server:
     def _configure(self, configuration: Configuration) -> None:
         self._witnesses.configure(configuration.witnessing)
         self._access.guarded, self._home.max_share_bytes = configuration.guarded, configuration.max_share_bytes
-        self._home.retention = configuration.retention
+        self._home.retention, self._home.forensic_key = configuration.retention, configuration.forensic_key
         self._access.problems = [
             f"a guarded folder names '{name}', who does not exist" for name in configuration.unknown
         ]

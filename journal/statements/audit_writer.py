@@ -8,12 +8,11 @@ from msgspec import UNSET
 
 from journal.authority import Network
 from journal.canonical import encode
-from journal.paths import join
-from journal.records import Connection, Gap, Peer, Record, Request
+from journal.records import Connection, Peer, Record, Request
 from journal.statements import audit
 from journal.statements.effect import Scope
 from journal.statements.envelope import STATEMENT_TYPE, Statement, plain_digest
-from journal.statements.window import Step, Window, portable
+from journal.statements.window import Step, Window, endpoint, portable
 
 _POSTURES: dict[Network, audit.Network] = {"none": "no_network", "proxy": "allowlist", "open": "unsafe_bypass_egress"}
 _ONLY_FILES = "whether the connection came about: the effect is about files only"
@@ -32,9 +31,7 @@ class _Asked(NamedTuple):
 
 def audit_statements(window: Window, origin: str, now: str) -> Iterator[bytes]:
     """The canonical bytes of each. `origin` names the broker."""
-    # This first pass also shows that the records are the sealed ones, before any of them is signed.
-    gaps = (record.event for record in window.records() if isinstance(record.event, Gap))
-    writer = _Writer(window, origin, now, {gap.record for gap in gaps if gap.reason == "unapplied"})
+    writer = _Writer(window, origin, now, window.unapplied())
     root, since = window.commitment.before_root, window.commitment.time
     for record, steps in window.steps():
         if asked := _asked_in(record, window):
@@ -50,16 +47,12 @@ def _asked_in(record: Record, window: Window) -> _Asked | None:
     if not isinstance(event, Request | Connection) or event.interval != commitment.interval:
         return None
     if isinstance(event, Connection):
-        host = f"[{event.host}]" if ":" in event.host else event.host
-        place = audit.Resource("uri", portable(f"tcp://{host}:{event.port}"), "not-bindable")
+        place = audit.Resource("uri", endpoint(event), "not-bindable")
         return _Asked("connect", place, "permit" if event.outcome == "allowed" else "deny", commitment.opener)
     if event.outcome == "dropped":
         # It never arrived, so nothing was decided.
         return None
-    paths = [window.absolute(change.path) for change in event.changes] or [
-        portable(each.path) if each.path.startswith("/") else window.absolute(join(commitment.prefix, each.path))
-        for each in event.asked
-    ]
+    paths = [window.absolute(each.path) for each in event.changes] or [window.asked(each.path) for each in event.asked]
     path = paths[0] if len(paths) == 1 else posixpath.commonpath(paths or [window.scope])
     action = "+".join(dict.fromkeys(each.op for each in event.changes or event.asked)) or "request"
     resource = audit.Resource("path", path, "digest-bound", event.digest)

@@ -1,6 +1,9 @@
 """Anyone's JSON, read as I-JSON (RFC 7493), so that no two readers can see different values in the same bytes."""
 
 import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn, TypeVar
 
 import msgspec
@@ -10,6 +13,7 @@ from journal.errors import BadEvidence
 T = TypeVar("T")
 
 MAX_DEPTH = 128
+_NOT_SPACE = re.compile(r"[^ \t\r\n]")
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} deep"
 
 
@@ -22,24 +26,45 @@ class Invalid(BadEvidence):
 
 
 def parse(data: bytes, what: str) -> Any:
-    try:
-        value = json.loads(
-            data.decode(),
-            object_pairs_hook=_without_repeats,
-            parse_int=lambda text: int(_safe_number(text)),
-            parse_float=_safe_number,
-            parse_constant=_no_constant,
+    with _reading(what):
+        return _checked(
+            json.loads(
+                data.decode(),
+                object_pairs_hook=_without_repeats,
+                parse_int=lambda text: int(_safe_number(text)),
+                parse_float=_safe_number,
+                parse_constant=_no_constant,
+            )
         )
-        _check_depth(value)
-        # Half of a surrogate pair can be parsed, but not encoded.
-        msgspec.json.encode(value)
+
+
+def parse_all(data: bytes, what: str) -> Iterator[Any]:
+    """Values that follow one another. Their numbers may be of any size, so whoever hashes one must check it."""
+    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_constant=_no_constant)
+    with _reading(what):
+        text, end = data.decode(), 0
+        while start := _NOT_SPACE.search(text, end):
+            value, end = decoder.raw_decode(text, start.start())
+            yield _checked(value)
+
+
+def _checked(value: T) -> T:
+    _check_depth(value)
+    # Half of a surrogate pair can be parsed, but not encoded.
+    msgspec.json.encode(value)
+    return value
+
+
+@contextmanager
+def _reading(what: str) -> Iterator[None]:
+    try:
+        yield
     except UnicodeError:
         raise Malformed(f"{what} is not UTF-8 text, or holds half of a surrogate pair") from None
     except RecursionError:
         raise Malformed(f"{what} is not I-JSON: {_TOO_DEEP}") from None
     except ValueError as error:
         raise Malformed(f"{what} is not I-JSON: {error}") from None
-    return value
 
 
 def shaped(value: object, schema: type[T], what: str) -> T:

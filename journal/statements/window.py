@@ -1,4 +1,4 @@
-"""A sealed interval as both kinds of statement see it: absolute paths, and a root after every change."""
+"""A sealed interval as statements and receipts see it: absolute paths, and a root after every change."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -10,8 +10,8 @@ from journal.canonical import decode
 from journal.chain import Chain
 from journal.errors import BadEvidence
 from journal.intervals import LIMITS_OF_CLAIM, Commitment, Seal
-from journal.paths import below
-from journal.records import Record
+from journal.paths import below, join
+from journal.records import Connection, Gap, Record
 from journal.signatures import Signed, open_signed
 from journal.tree.tree import Source, Tree
 
@@ -37,6 +37,11 @@ def _escaped(found: re.Match[str]) -> str:
 
 def portable(text: str) -> str:
     return text if text.isascii() else _NONCHARACTERS.sub(_escaped, text)
+
+
+def endpoint(connection: Connection) -> str:
+    host = f"[{connection.host}]" if ":" in connection.host else connection.host
+    return portable(f"tcp://{host}:{connection.port}")
 
 
 class Window:
@@ -76,6 +81,15 @@ class Window:
 
     def absolute(self, path: str) -> str:
         return self.scope if path == "." else self.scope + portable(path)
+
+    def asked(self, path: str) -> str:
+        """Of a path in a client's own words."""
+        return portable(path) if path.startswith("/") else self.absolute(join(self.commitment.prefix, path))
+
+    def unapplied(self) -> set[int | None]:
+        """The accepted records that never reached the real tree. This pass also shows that all are the sealed ones."""
+        gaps = (record.event for record in self.records() if isinstance(record.event, Gap))
+        return {gap.record for gap in gaps if gap.reason == "unapplied"}
 
     def records(self) -> Iterator[Record]:
         """Raises after the last one unless they are the sealed ones. Nothing may be signed before that."""

@@ -2,9 +2,8 @@
 
 import re
 from argparse import Namespace
-from codecs import BOM_UTF8
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +19,7 @@ from journal.statements.effect import why_voluntary
 from journal.statements.effect_reader import judge_effect
 from journal.statements.envelope import MAX_ENVELOPE_BYTES, Received
 from journal.statements.strict_json import Invalid, Malformed
+from observer.cli.documents import split
 from observer.cli.exits import REFUSED, UNDECIDABLE, YES
 from observer.cli.output import listed, plural
 from observer.cli.report import Report
@@ -35,29 +35,37 @@ _FAILURES = {
 _ROOTS = "that the roots are those of any tree: only a bundle lets its changes be redone"
 
 
-class _Finding(NamedTuple):
+class Finding(NamedTuple):
     title: str
     facts: dict[str, object]
     keys: set[str]
     verified: list[str]
     not_checked: list[str]
     limits: list[str]
+    # What makes it incomplete.
+    losses: Sequence[str] = ()
 
 
 def verify_statements(arguments: Namespace, lines: Iterator[bytes]) -> int:
-    keys, retired = _keys_of(arguments)
     blobs = [Path(path).read_bytes() for path in arguments.blob or ()]
+    return report_on_signed(arguments, lambda keys: _judge(split(lines, MAX_ENVELOPE_BYTES), keys, blobs))
+
+
+def report_on_signed(arguments: Namespace, judge: Callable[[list[bytes]], Finding]) -> int:
+    """`judge` is given the trusted keys."""
+    keys, retired = _keys_of(arguments)
     try:
-        found = _judge(_envelopes(lines), keys, blobs)
+        found = judge(keys)
     except (Malformed, Invalid, Undecidable) as error:
         verdict, status = _FAILURES[type(error)]
         title, facts = arguments.bundle, {}
         report = Report.of_fault(str(error)[:_MAX_FAULT_CHARACTERS])
     else:
-        verdict, status, title, facts = "valid", YES, found.title, {**found.facts, "keys": sorted(found.keys)}
+        verdict, status = ("incomplete", UNDECIDABLE) if found.losses else ("valid", YES)
+        title, facts = found.title, {**found.facts, "keys": sorted(found.keys)}
         unsure = [f"that key {key} signed before it was retired" for key in sorted(found.keys & retired)]
         signed = f"signed by the trusted key {listed(sorted(found.keys))}"
-        report = Report([signed, *found.verified], [], [_ROOTS, *found.not_checked, *unsure], found.limits)
+        report = Report([signed, *found.verified], [*found.losses], [*found.not_checked, *unsure], found.limits)
     report.show(verdict, title, facts, as_json=arguments.json)
     return status
 
@@ -69,7 +77,7 @@ def _keys_of(arguments: Namespace) -> tuple[list[bytes], set[str]]:
         retired = {key_id(bytes.fromhex(handover.body.old)) for handover in trusted.handovers}
         return list(trusted.by_id.values())[::-1], retired
     given = arguments.key
-    return [_public_key(given) if _HEX_KEY.fullmatch(given) else read_with(given, "key file", _public_key)], set()
+    return [_public_key(k) if _HEX_KEY.fullmatch(k) else read_with(k, "key file", _public_key) for k in given], set()
 
 
 def _public_key(text: str) -> bytes:
@@ -88,23 +96,10 @@ def _public_key(text: str) -> bytes:
     return key.public_bytes_raw()
 
 
-def _envelopes(lines: Iterator[bytes]) -> Iterator[bytes]:
-    filled = (text for line in lines if (text := line.removeprefix(BOM_UTF8)).strip())
-    first = next(filled, None)
-    if first is None:
-        raise Malformed("the file holds no statement")
-    if first.rstrip().endswith(b"}"):
-        yield from chain([first], filled)
-        return
-    # It is laid out over many lines, or its one line is so long that it comes in pieces.
-    whole = bytearray(first)
-    while len(whole) <= MAX_ENVELOPE_BYTES and (line := next(filled, None)):
-        whole += line
-    yield bytes(whole)
-
-
-def _judge(envelopes: Iterator[bytes], keys: list[bytes], blobs: list[bytes]) -> _Finding:
-    first = Received(next(envelopes))
+def _judge(envelopes: Iterator[bytes], keys: list[bytes], blobs: list[bytes]) -> Finding:
+    if (leading := next(envelopes, None)) is None:
+        raise Malformed("the file is empty: it holds no statement and no receipt")
+    first = Received(leading)
     if first.statement.predicate_type == audit.PREDICATE_TYPE:
         return _judge_audit_records(first, envelopes, keys)
     found = _judge_effect(first, keys, blobs)
@@ -113,7 +108,7 @@ def _judge(envelopes: Iterator[bytes], keys: list[bytes], blobs: list[bytes]) ->
     return found
 
 
-def _judge_effect(received: Received, keys: list[bytes], blobs: list[bytes]) -> _Finding:
+def _judge_effect(received: Received, keys: list[bytes], blobs: list[bytes]) -> Finding:
     effect, key, unchecked_reads = judge_effect(received, keys, blobs)
     observation, interval, prior = effect.observation, effect.interval, effect.observation.prior_commitment
     reasons = "; ".join(why_voluntary(observation, effect.path_scope))
@@ -149,10 +144,10 @@ def _judge_effect(received: Received, keys: list[bytes], blobs: list[bytes]) -> 
     }
     checked, not_checked = ([line for line, applies in each.items() if applies] for each in (verified, unchecked))
     title = f"{effect.tier} Observed Effect statement of interval {effect.interval_id}"
-    return _Finding(title, facts, {key}, checked, not_checked, effect.does_not_assert)
+    return Finding(title, facts, {key}, checked, [_ROOTS, *not_checked], effect.does_not_assert)
 
 
-def _judge_audit_records(first: Received, rest: Iterator[bytes], keys: list[bytes]) -> _Finding:
+def _judge_audit_records(first: Received, rest: Iterator[bytes], keys: list[bytes]) -> Finding:
     decisions: Counter[str] = Counter()
     signers: set[str] = set()
     limits: dict[str, None] = {}
@@ -165,11 +160,11 @@ def _judge_audit_records(first: Received, rest: Iterator[bytes], keys: list[byte
     except (Malformed, Invalid, Undecidable) as error:
         raise type(error)(f"audit record {decisions.total() + 1}: {error}") from None
     permitted, denied = decisions["permit"], decisions["deny"]
-    return _Finding(
+    return Finding(
         plural(decisions.total(), "voluntary audit record"),
         {"format": "audit-record", "tier": "voluntary", "permitted": permitted, "denied": denied},
         signers,
         [f"each record's request, effect and agreement ({permitted} permitted, {denied} denied)"],
-        ["that no record is left out, repeated or moved: each is signed by itself"],
+        [_ROOTS, "that no record is left out, repeated or moved: each is signed by itself"],
         list(limits),
     )

@@ -28,6 +28,10 @@ from observer.cli.summaries import counts_text
 
 _MAX_PROBE_BYTES = 16 << 20
 _ENVELOPE_MEMBER = re.compile(rb'"(payload|payloadType|signatures)"')
+# A receipt's member, an array of them, or obsigna's database.
+_RECEIPTS = re.compile(
+    rb'"(@context|credentialSubject|issuanceDate|proofValue)"\s*:|\A(\xef\xbb\xbf)?\s*\[|\ASQLite format 3\0'
+)
 _LEADING_BYTES = 512
 _NOT_INDEPENDENT = (
     "not known to be independent, as the trust file lacks an operator",
@@ -74,9 +78,13 @@ def _peeking(lines: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
 
 
 def verify_bundle(arguments: Namespace) -> int:
-    """The file's start tells a bundle from signed statements."""
+    """The file's start tells a bundle from receipts and from signed statements."""
     try:
         leading, lines = _peeking(lines_in(arguments.bundle))
+        if _RECEIPTS.search(leading):
+            from observer.cli.receipts import verify_receipts
+
+            return verify_receipts(arguments, lines)
         if b'"observer-bundle"' not in leading and (arguments.key or _ENVELOPE_MEMBER.search(leading)):
             from observer.cli.statements import verify_statements
 
@@ -89,7 +97,9 @@ def verify_bundle(arguments: Namespace) -> int:
 
 def _verify_bundle(arguments: Namespace, lines: Iterator[bytes]) -> int:
     if arguments.key or arguments.blob:
-        raise WrongCall("--key and --blob go with a statement: a bundle takes --trust FILE, from `observer trust`")
+        raise WrongCall(
+            "--key and --blob go with statements and receipts: a bundle takes --trust FILE, from `observer trust`"
+        )
     trust = read_json(arguments.trust, Trust, "trust file")
     kept: list[bytes] = []
     verified = verify(_keeping_a_probe(lines, kept), trust)

@@ -8,7 +8,7 @@ from observer.cli.flags.reviewing import interval
 
 def export(parser: Parser) -> None:
     interval(parser)
-    formats = ["bundle", "observed-effect", "audit-record", "monitor-coverage"]
+    formats = ["bundle", "observed-effect", "audit-record", "receipts", "monitor-coverage"]
     parser.add_argument("--format", choices=formats, default="bundle")
     parser.add_argument("-o", "--output", required=True, metavar="FILE", help="or - for standard output")
     parser.add_argument("--contents", action="store_true", help="include the bytes that were written and replaced")
@@ -21,10 +21,12 @@ def further_proof(parser: Parser) -> None:
 
 def verify(parser: Parser) -> None:
     further_proof(parser)
-    parser.add_argument("bundle", metavar="FILE", help="a bundle or signed statements, or - for standard input")
+    parser.add_argument(
+        "bundle", metavar="FILE", help="a bundle, signed statements or receipts, or - for standard input"
+    )
     signer = parser.add_mutually_exclusive_group(required=True)
     signer.add_argument("--trust", metavar="FILE", help="from `observer trust`")
-    signer.add_argument("--key", metavar="KEY", help="for statements: a public key as a PEM file, or in hex")
+    signer.add_argument("--key", action="append", metavar="KEY", help="for statements and receipts: a PEM file, or hex")
     parser.add_argument("--blob", action="append", metavar="FILE", help="a content that a statement says was read")
 
 

@@ -1,0 +1,1 @@
+"""Agent Receipts: writing chains from sealed intervals, and verifying anyone's."""
