@@ -28,9 +28,9 @@ from observer.cli.summaries import counts_text
 
 _MAX_PROBE_BYTES = 16 << 20
 _ENVELOPE_MEMBER = re.compile(rb'"(payload|payloadType|signatures)"')
-# A receipt's member, an array of them, or obsigna's database.
+# A receipt's member, or obsigna's database.
 _RECEIPTS = re.compile(
-    rb'"(@context|credentialSubject|issuanceDate|proofValue)"\s*:|\A(\xef\xbb\xbf)?\s*\[|\ASQLite format 3\0'
+    rb'"(@context|credentialSubject|issuanceDate|proofValue)"\s*:|\ASQLite format 3\0'
 )
 _LEADING_BYTES = 512
 _NOT_INDEPENDENT = (

@@ -45,7 +45,7 @@ def test_a_damaged_chain_of_ours_is_refused(story, judge):
 
     cases = [
         ("empty", []),
-        ("no receipt", [b"[]"]),
+        ("array", [b"[]"]),
         ("is cut", lines[:-1]),
         ("is cut", lines[1:]),
         ("is cut", lines[:3] + lines[4:]),
@@ -76,6 +76,8 @@ def test_obsignas_chains_verify_in_each_form_that_it_saves(judge, tmp_path):
     issuer = Issuer(id="did:agent:a", runtime=Runtime(**anything))
     chain = foreign_chain(KEYS, issuer=issuer, response_body={"ok": True})
     values = [each.model_dump(by_alias=True, exclude_none=True) for each in chain]
+    open_store(str(tmp_path / "receipts.db")).close()
+    assert judge((tmp_path / "receipts.db").read_bytes()) == (1, "the file holds no receipt")
     store = open_store(str(tmp_path / "receipts.db"))
     for each in reversed(chain):
         store.insert(each, obsigna.hash_receipt(each))
