@@ -10,7 +10,7 @@ from journal.paths import below, join
 from journal.receipts import names
 from journal.receipts.reversals import Past, hash_of, reversed_by, touched
 from journal.receipts.shapes import Authorization, Outcome, Risk, StateChange, Target
-from journal.records import INCOMPLETE_REASONS, Connection, Delegation, Gap, Peer, Reads, Record, Request
+from journal.records import INCOMPLETE_REASONS, Asked, Connection, Delegation, Gap, Peer, Reads, Record, Request
 from journal.statements.window import Window, endpoint, portable
 
 Kind = tuple[str, Risk]
@@ -65,6 +65,10 @@ def _state(entry: Entry | None) -> str:
     return entry.sha256 if entry and entry.sha256 else digest("state", encode(entry))
 
 
+def _references(request: Request) -> str:
+    return " ".join(f"{names.PREFIX}grant:{under.grant}" for under in request.under)
+
+
 def _kind_of(change: Change) -> Kind:
     if change.op == "remove" and is_folder(change.before):
         return _DELETE_FOLDER
@@ -78,7 +82,7 @@ class Teller:
     def __init__(self, window: Window, past: Past, started: Collection[str]) -> None:
         self.commitment, self.seal = window.commitment, window.seal
         self._window, self._past, self._started = window, past, started
-        self._workspace = _file(portable(self.commitment.authority.workspace))
+        self._workspace = _file(window.absolute(self.commitment.prefix).rstrip("/"))
         self._reference = names.PREFIX + self.commitment.interval
         self._grants = {each.signed.grant.id: each.signed.grant for each in self.commitment.authority.mandates}
         self._unapplied = window.unapplied()
@@ -157,10 +161,16 @@ class Teller:
     def _without_effect(self, request: Request) -> list[Deed]:
         if request.outcome in ("accepted", "replayed"):
             return [Deed((f"observer.request.{request.outcome}", "low"), self._workspace, _SUCCESS, request.peer)]
-        outcome = _failure(request.outcome, request.reason, request.detail)
-        asked = [(_BY_OPERATION.get(each.op, _REQUEST), self._window.asked(each.path)) for each in request.asked]
-        places = [(kind, _file(path)) for kind, path in asked] or [(_REQUEST, self._workspace)]
-        return [Deed(kind, target, outcome, request.peer) for kind, target in places]
+        grants = _references(request)
+        outcome = _failure(request.outcome + (grants and f" under {grants}"), request.reason, request.detail)
+        places = [(_BY_OPERATION.get(each.op, _REQUEST), self._target_of(each)) for each in request.asked]
+        return [Deed(kind, target, outcome, request.peer) for kind, target in places or [(_REQUEST, self._workspace)]]
+
+    def _target_of(self, asked: Asked) -> Target:
+        """In place of a path, a refused delegation has the name that the delegate would have had."""
+        if asked.op == "delegate":
+            return Target("observer", portable(asked.path))
+        return _file(self._window.asked(asked.path))
 
     def _by_grants(self, request: Request) -> Authorization | None:
         """Each of them had to consent, so they hold together from the last issue to the first expiry."""
@@ -168,8 +178,8 @@ class Teller:
         if not scopes:
             return None
         grants = [self._grants[under.grant] for under in request.under]
-        references = " ".join(f"{names.PREFIX}grant:{grant.id}" for grant in grants)
-        return Authorization(scopes, max(g.issued for g in grants), min(g.expires for g in grants), references)
+        since, until = max(grant.issued for grant in grants), min(grant.expires for grant in grants)
+        return Authorization(scopes, since, until, _references(request))
 
     def _by_authority(self, operation: str, path: str) -> Authorization:
         authority, prefix = self.commitment.authority, self.commitment.prefix

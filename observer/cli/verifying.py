@@ -29,9 +29,7 @@ from observer.cli.summaries import counts_text
 _MAX_PROBE_BYTES = 16 << 20
 _ENVELOPE_MEMBER = re.compile(rb'"(payload|payloadType|signatures)"')
 # A receipt's member, or obsigna's database.
-_RECEIPTS = re.compile(
-    rb'"(@context|credentialSubject|issuanceDate|proofValue)"\s*:|\ASQLite format 3\0'
-)
+_RECEIPTS = re.compile(rb'"(@context|credentialSubject|issuanceDate|proofValue)"\s*:|\ASQLite format 3\0')
 _LEADING_BYTES = 512
 _NOT_INDEPENDENT = (
     "not known to be independent, as the trust file lacks an operator",

@@ -28,6 +28,10 @@ def strictly_valid(data, pem, vectors):
     return [[each["credentialSubject"] | {"id": each["id"]} for each in chain] for chain in chains.values()]
 
 
+def holding(secret, *paths):
+    return [path for path in paths if path.is_file() and secret.encode() in path.read_bytes()]
+
+
 def of_type(chain, kind):
     return [each for each in chain if each["action"]["type"] == kind]
 

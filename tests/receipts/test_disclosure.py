@@ -15,7 +15,7 @@ from obsigna.receipt.disclosure import decrypt_disclosure, encrypt_disclosure, g
 from broker.daemon.configuration import read_configuration
 from journal.concealing import conceal
 from journal.errors import WrongCall
-from tests.receipts.judges import as_lines, foreign_chain
+from tests.receipts.judges import as_lines, foreign_chain, holding
 
 
 def test_obsigna_opens_our_disclosure_with_our_key_file(story):
@@ -31,8 +31,7 @@ def test_the_command_is_nowhere_in_the_clear_and_disclose_finds_it(story):
     site, interval = story.site, story.shown["id"]
     bundle = site.export(interval, "--contents")
     exports = [site.export(interval, "--format", form, name=form) for form in ("audit-record", "monitor-coverage")]
-    for path in (*site.home.rglob("*"), bundle, story.receipts, *exports):
-        assert not path.is_file() or story.secret.encode() not in path.read_bytes(), path
+    assert holding(story.secret, *site.home.rglob("*"), bundle, story.receipts, *exports) == []
     assert story.secret not in json.dumps(story.shown)
 
     # These need no broker.
