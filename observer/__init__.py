@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from observer.client.asynchronous import AsyncInterval as AsyncInterval
     from observer.client.blocking import Client as Client
     from observer.client.blocking import Interval as Interval
+    from observer.client.notes import Notes as Notes
 else:
     # Every command imports this package, so nothing is loaded before it is asked for.
     _HOMES = {
@@ -55,6 +56,7 @@ else:
         "observer.admission.tables": ("Admission",),
         "observer.client.asynchronous": ("AsyncClient", "AsyncInterval"),
         "observer.client.blocking": ("Client", "Interval"),
+        "observer.client.notes": ("Notes",),
     }
     __all__ = [name for names in _HOMES.values() for name in names]
 

@@ -10,7 +10,7 @@ from broker.protocol.replies import Done, Row, Summary
 from broker.protocol.requests import Cat
 from broker.protocol.review import Scope
 from journal.paths import join
-from observer.cli import options, output, times
+from observer.cli import note_lines, options, output, times
 from observer.cli.output import plural
 from observer.cli.screen import Screen, inert_bytes, screen_for
 from observer.cli.selecting import is_selected, selection_of
@@ -19,7 +19,10 @@ from observer.client import calls
 from observer.client.blocking import Client
 from observer.client.core import Call
 from observer.client.places import absolute
+from observer.notes.account import Account, account_of
 from observer.review.folding import fold_lines, folds
+
+_STYLES = {"interval": "yellow", "gap": "magenta", "flagged": "red"}
 
 
 def show(arguments: Namespace) -> None:
@@ -31,16 +34,18 @@ def show(arguments: Namespace) -> None:
                 options.workspace_of(arguments), selection.interval, calls.lines_of(Row, rows.append), reads=reads
             )
         )
+        account = account_of(client, summary, rows, selection.paths)
         rows = [row for row in rows if is_selected(row, selection)]
         if arguments.json:
             lists: dict[str, list[Row]] = {"changes": [], "reads": [], "connections": []}
             for row in rows:
                 lists[{"read": "reads", "connect": "connections"}.get(row.op, "changes")].append(row)
-            output.print_json({**msgspec.structs.asdict(summary), **lists})
+            output.print_json({**msgspec.structs.asdict(summary), **lists, "notes": account})
             return
         with screen_for(arguments) as screen:
-            for label, text in _facts(summary, relative=times.is_relative(arguments, screen.is_for_a_person)):
-                screen.say(f"{label:<10}", (text, {"interval": "yellow", "gap": "magenta"}.get(label, "")))
+            relative = times.is_relative(arguments, screen.is_for_a_person)
+            for label, text in (*_facts(summary, relative=relative), *note_lines.facts(account)):
+                screen.say(f"{label:<10}", (text, _STYLES.get(label, "")))
             if arguments.stat:
                 from observer.cli.diffing import compare, say_stat
 
@@ -49,10 +54,13 @@ def show(arguments: Namespace) -> None:
                     client, compare(client, replace(selection, interval=summary.id), unfolded=arguments.all), screen
                 )
             elif rows:
-                _say_rows(client, summary, rows, screen, unfolded=arguments.all or bool(selection.paths))
+                _say_rows(client, summary, rows, account, screen, unfolded=arguments.all or bool(selection.paths))
+            note_lines.say_claims(account, screen, unfolded=arguments.all or bool(selection.paths))
 
 
-def _say_rows(client: Client, summary: Summary, rows: list[Row], screen: Screen, *, unfolded: bool) -> None:
+def _say_rows(
+    client: Client, summary: Summary, rows: list[Row], account: Account, screen: Screen, *, unfolded: bool
+) -> None:
     """Only what went as usual is folded: never a denial or a gap."""
     folded, groups = {}, []
     usual = [row for row in rows if row.outcome == "accepted" and not unfolded]
@@ -63,23 +71,31 @@ def _say_rows(client: Client, summary: Summary, rows: list[Row], screen: Screen,
             folded[own, path] = join(own or "", place), why
     screen.say()
     width = len(str(max(row.record for row in rows)))
+    about = note_lines.by_record(account)
     for row in rows:
-        if row.outcome == "accepted" and all(
-            (row.workspace, path) in folded for path in (row.path, row.to or row.path)
+        said = [] if row.workspace else about.pop(row.record, [])
+        if (
+            not said
+            and row.outcome == "accepted"
+            and all((row.workspace, path) in folded for path in (row.path, row.to or row.path))
         ):
             groups.append(folded[row.workspace, row.path])
         else:
             screen.say((f"{row.record:>{width}}  ", "dim"), *row_pieces(row, summary.actor))
+        for line in said:
+            screen.say(" " * (width + 2), (f"{'note':<9}", "cyan"), line)
     for line in fold_lines(groups):
         screen.say((line, "dim"))
 
 
 def _facts(summary: Summary, *, relative: bool) -> list[tuple[str, str]]:
-    policy, launch = summary.authority.policy, summary.authority.launch
+    policy, launch, parent = summary.authority.policy, summary.authority.launch, summary.authority.parent
     confined = "confined" if summary.confinement else "unconfined"
     facts = [
         ("interval", f"{summary.id} ({summary.status})"),
         ("agent", f"{summary.name} ({confined}, uid {summary.authority.principal})"),
+        ("delegate", f"of interval {parent.interval}" if parent else ""),
+        ("grants", ", ".join(mandate.signed.grant.id for mandate in summary.authority.mandates)),
         ("workspace", summary.workspace),
         ("opened", times.shown(summary.opened, relative=relative)),
         ("sealed", times.shown(summary.sealed, relative=relative) if summary.sealed else ""),

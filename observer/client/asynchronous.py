@@ -8,6 +8,7 @@ from typing import Self, TypeVar, Unpack
 import trio
 
 from broker.protocol.framing import FrameBuffer
+from broker.protocol.note_terms import Kind
 from broker.protocol.replies import Result, Row, Summary, Welcome
 from broker.protocol.requests import Format
 from journal.errors import Unreachable
@@ -15,6 +16,7 @@ from observer.client import calls
 from observer.client.changes import IntervalChanges
 from observer.client.core import RECEIVE_BYTES, Call
 from observer.client.dialing import dial
+from observer.client.notes import Listing, Notes, Said, adding
 from observer.client.places import AnyPath, absolute
 
 T = TypeVar("T")
@@ -112,6 +114,10 @@ class AsyncClient:
         rows: list[Row] = []
         return await self.perform(calls.showing(workspace, interval, calls.lines_of(Row, rows.append))), rows
 
+    async def notes(self, workspace: AnyPath = ".", interval: str = "") -> Notes:
+        listing = Listing(workspace, interval)
+        return listing.notes(await self.perform(listing.call))
+
     async def export(
         self,
         write: Callable[[bytes], object],
@@ -130,6 +136,9 @@ class AsyncInterval(IntervalChanges[Awaitable[Result]]):
         super().__init__(workspace, interval, client.perform)
         self._client = client
         self.summary: Summary | None = None
+
+    async def note(self, kind: Kind | None = None, **said: Unpack[Said]) -> None:
+        await self._client.perform(adding(self.workspace, self.id, kind, said))
 
     async def seal(self) -> Summary:
         self.summary = await self._client.perform(calls.sealing(self.workspace, self.id))

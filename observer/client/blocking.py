@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Self, TypeVar, Unpack
 
 from broker.protocol.framing import FrameBuffer
+from broker.protocol.note_terms import Kind
 from broker.protocol.replies import Result, Row, Summary, Welcome
 from broker.protocol.requests import Format
 from journal.errors import Unreachable
@@ -14,6 +15,7 @@ from observer.client import calls
 from observer.client.changes import IntervalChanges
 from observer.client.core import RECEIVE_BYTES, Call
 from observer.client.dialing import dial
+from observer.client.notes import Listing, Notes, Said, adding
 from observer.client.places import AnyPath, absolute
 
 T = TypeVar("T")
@@ -108,6 +110,11 @@ class Client:
         rows: list[Row] = []
         return self.perform(calls.showing(workspace, interval, calls.lines_of(Row, rows.append))), rows
 
+    def notes(self, workspace: AnyPath = ".", interval: str = "") -> Notes:
+        """What an interval's agent has said of itself."""
+        listing = Listing(workspace, interval)
+        return listing.notes(self.perform(listing.call))
+
     def export(
         self,
         write: Callable[[bytes], object],
@@ -137,6 +144,10 @@ class Interval(IntervalChanges[Result]):
     def __exit__(self, *_: object) -> None:
         if self._seals and not self.summary:
             self.seal()
+
+    def note(self, kind: Kind | None = None, **said: Unpack[Said]) -> None:
+        """Say something of yourself. It makes no record, and has no authority."""
+        self._client.perform(adding(self.workspace, self.id, kind, said))
 
     def seal(self) -> Summary:
         self.summary = self._client.perform(calls.sealing(self.workspace, self.id))
