@@ -1,6 +1,5 @@
 import pytest
 
-from observer import Client
 from tests.support.site import Site
 
 
@@ -8,21 +7,16 @@ from tests.support.site import Site
 def broker(tmp_path_factory):
     """One broker for all these tests."""
     site = Site(tmp_path_factory.mktemp("notes"))
-    site("trust")
     yield site
     site.close()
 
 
 @pytest.fixture
-def site(broker, tmp_path):
+def site(broker, tmp_path, monkeypatch):
     """A workspace of its own at that broker."""
     site = Site(tmp_path)
     site.home = broker.home
     site.env["OBSERVER_HOME"] = str(broker.home)
+    monkeypatch.delenv("OBSERVER_SOCKET", raising=False)
+    monkeypatch.setenv("OBSERVER_HOME", str(broker.home))
     return site
-
-
-@pytest.fixture
-def client(site):
-    with Client(str(site.home / "broker.sock")) as client:
-        yield client

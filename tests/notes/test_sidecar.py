@@ -117,7 +117,7 @@ def test_only_expired_notes_make_way_and_none_takes_the_last_of_the_disk(tmp_pat
 
 def test_notes_from_the_host_are_listed_inertly_beside_their_records(site, client):
     async def speak():
-        async with AsyncClient(str(site.home / "broker.sock")) as other, other.open(site.workspace) as interval:
+        async with AsyncClient() as other, other.open(site.workspace) as interval:
             written = await interval.write("f", b"1")
             await interval.note("proposal", text="try \x1b[2J", model="m\x07", seed=7, records=[written.record])
             return await other.notes(site.workspace)

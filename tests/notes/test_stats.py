@@ -44,11 +44,24 @@ def test_figures_are_grouped_marked_and_never_invented(site, client):
     groups = figures(site)
     assert given(groups["a", "coder", "h", "t"]) == pytest.approx(
         {
-            "intervals": 2, "shared": 1, "requests": 2, "denied": 1, "denial_rate": 0.5,
-            "proposals": 4, "rejections": 1, "rejection_rate": 0.25, "repairs": 1, "verifications": 1,
-            "budget": 5000, "tokens": 400, "cost": 2, "seconds": 3,
-            "verification_share_of_tokens": 0.25, "verification_share_of_cost": 0.75,
-            "space_narrowed": (0.9 + 0.5) / 2, "hypotheses_narrowed": 0.6,
+            "intervals": 2,
+            "shared": 1,
+            "requests": 2,
+            "denied": 1,
+            "denial_rate": 0.5,
+            "proposals": 4,
+            "rejections": 1,
+            "rejection_rate": 0.25,
+            "repairs": 1,
+            "verifications": 1,
+            "budget": 5000,
+            "tokens": 400,
+            "cost": 2,
+            "seconds": 3,
+            "verification_share_of_tokens": 0.25,
+            "verification_share_of_cost": 0.75,
+            "space_narrowed": (0.9 + 0.5) / 2,
+            "hypotheses_narrowed": 0.6,
         }
     )
     unasked = {"intervals": 1, "requests": 0, "denied": 0}
