@@ -10,6 +10,8 @@ from isolation import toolchains
 
 TOOLS = "/run/observer/bin"
 _OUR_PACKAGES = ("observer", "broker", "isolation", "journal")
+# Each stands for the folder of libraries that it lies in. The last is there only with the extra `mcp`.
+_LIBRARIES = ("msgspec", "trio", "mcp_types")
 
 
 def tools() -> dict[str, str]:
@@ -28,9 +30,13 @@ def own_code(home: str) -> Iterator[str]:
     yield os.path.realpath(sys.executable)
     for prefix in {sys.prefix, sys.base_prefix}:
         yield from toolchains.prefix_parts(prefix)
-    for package in (*_OUR_PACKAGES, "msgspec"):
-        spec = find_spec(package)
-        assert spec and spec.origin
-        folder = os.path.dirname(spec.origin)
-        # Ours may lie in a checkout. The libraries lie together.
-        yield folder if package in _OUR_PACKAGES else os.path.dirname(folder)
+    for package in (*_OUR_PACKAGES, *_LIBRARIES):
+        if (spec := find_spec(package)) and spec.origin:
+            folder = os.path.dirname(spec.origin)
+            # Ours may lie in a checkout. A library lies beside those that it needs.
+            yield folder if package in _OUR_PACKAGES else os.path.dirname(folder)
+
+
+def is_in_a_run() -> bool:
+    """It does not depend on the environment, which a harness may clear for the programs that it starts."""
+    return os.path.exists(f"{TOOLS}/observer")

@@ -1,0 +1,1 @@
+"""`observer mcp`: file tools on the client. Only `server` needs the SDK."""
