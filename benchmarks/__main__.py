@@ -5,7 +5,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from benchmarks import commands, filesystems, gate, harness, review, system, witnessing, writes
+from benchmarks import commands, filesystems, gate, harness, mcp, notes, receipts, review, system, witnessing, writes
 
 
 def main() -> None:
@@ -20,6 +20,9 @@ def main() -> None:
         "growth": lambda: review.growth(scratch, large()),
         "log": lambda: witnessing.long_logs(scratch),
         "evidence": lambda: commands.evidence(scratch, small()),
+        "receipts": lambda: receipts.receipts(scratch),
+        "notes": lambda: notes.notes(scratch),
+        "mcp": lambda: mcp.tools(scratch),
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"out of {', '.join(parts)} (default: all)")

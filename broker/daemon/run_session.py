@@ -1,9 +1,9 @@
-"""A run's own socket. It can write, delegate and add notes, and every other request on it is recorded as denied."""
+"""A run's own socket. It serves what an agent may do in its own run, and records every other request as denied."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from broker.daemon import notes
+from broker.daemon import history, notes
 from broker.daemon.connection import Connection
 from broker.daemon.delegating import Delegator
 from broker.daemon.lane import Lane
@@ -39,7 +39,8 @@ class RunSession(Session):
         self.handlers = {Hello: self._hello, Submit: self._submit}
         if self._is_inside:
             noting = notes.on_a_runs_socket(connection, [part[:2] for part in parts])
-            self.handlers = {**self.handlers, **noting, Delegate: self._delegate, Settle: self._settle}
+            looking_back = history.on_a_runs_socket(connection, parts)
+            self.handlers = {**self.handlers, **noting, **looking_back, Delegate: self._delegate, Settle: self._settle}
 
     async def _hello(self, _: Hello) -> Welcome:
         first, *others = (part.summary for part in self._parts)

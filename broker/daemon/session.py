@@ -78,7 +78,7 @@ class Session:
         handler = self.handlers.get(type(message))
         if handler is None:
             verb = message.__struct_config__.tag
-            raise await self.rejected(Denied("not-permitted", f"a run's socket can only write, so it cannot {verb}"))
+            raise await self.rejected(Denied("not-permitted", f"this socket does not serve '{verb}'"))
         try:
             return await handler(message)
         except (ObserverError, Disconnected):

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from broker.protocol.collecting import Collect
+from broker.protocol.history import AskHistory
 from broker.protocol.mandating import Grants, Mandating
 from broker.protocol.names import Selector, Workspace
 from broker.protocol.notes import AboutNotes
@@ -166,6 +167,7 @@ Message = (
     | Cat
     | _AboutTheLog
     | LookingBack
+    | AskHistory
     | AboutNotes
     | Mandating
     | Status

@@ -69,6 +69,7 @@ class Files:
         self._may_bypass_cache = may_bypass_cache
         self._nodes, self._outbox, self._worker, self._spool = nodes, outbox, worker, spool
         self._numbers = count(1)
+        self._sent_back: tuple[Node, Peer] | None = None
         self.handles: dict[int, Handle] = {}
         self.backing = Backing(nodes, outbox, worker, spool)
         self.locks = Locks(Holding(nodes, self.backing, worker, self._commit, catch_up))
@@ -83,6 +84,11 @@ class Files:
     def open(self, node: Node, peer: Peer, flags: int) -> tuple[int, int]:
         """Returns the handle's number and the flags for the kernel."""
         self._check_open_files()
+        if node.former and self._sent_back != (node, peer):
+            # The kernel then looks the name up again. Only by way of /proc does it come back to this file.
+            self._sent_back = node, peer
+            raise fault(errno.ESTALE)
+        self._sent_back = None
         self.finish(node)
         access, guarded = flags & os.O_ACCMODE, False
         if access != os.O_RDONLY or flags & os.O_TRUNC:
@@ -90,9 +96,6 @@ class Files:
                 self._outbox.check(peer, Write(path), writes=True)
                 guarded |= self._outbox.is_guarded(path)
         if flags & os.O_TRUNC:
-            # The kernel then looks the name up again.
-            if node.former and not node.names:
-                raise fault(errno.ESTALE)
             self._check_quota(node, peer, 0)
             self._begin(node, peer)
             self._draft(node, empty=True).resize(0)

@@ -11,4 +11,7 @@ INTERRUPTED, PIPE_CLOSED = 130, 141
 def status_for(error: ObserverError, verb: str | None) -> int:
     if verb == "run":
         return RUN_FAILED
+    # A harness takes 2 as an order to block.
+    if verb == "hook":
+        return REFUSED
     return REFUSED if isinstance(error, Refused) else WRONG_CALL if isinstance(error, WrongCall) else UNDECIDABLE

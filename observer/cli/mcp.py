@@ -8,13 +8,13 @@ import trio
 from msgspec.structs import replace
 
 from broker.protocol.replies import Summary, Welcome
-from broker.protocol.requests import Open
 from journal.errors import Refused, WrongCall
 from journal.paths import below
 from observer.cli import options, output
 from observer.cli.exits import UNDECIDABLE, YES
 from observer.cli.flags import mcp as flags
 from observer.cli.summaries import gap_lines, headline
+from observer.cli.writing import opening
 from observer.client.blocking import Client
 from observer.client.dialing import configured_socket
 from observer.client.places import absolute, spelled
@@ -67,12 +67,7 @@ def _own(arguments: Namespace, client: Client) -> OwnInterval:
     for notice in resolved.notices:
         output.say(f"observer: {notice}", sys.stderr)
     name, policy = spelled(resolved.settings.name or "mcp"), policy_of(resolved.settings, workspace)
-    return OwnInterval(client, replace(_opening(arguments), name=name, policy=policy), workspace, home)
-
-
-def _opening(arguments: Namespace) -> Open:
-    declaration = options.declaration_of(arguments)
-    return Open(absolute(options.workspace_of(arguments)), declaration=declaration.reference if declaration else None)
+    return OwnInterval(client, replace(opening(arguments), name=name, policy=policy), workspace, home)
 
 
 def _announce(summary: Summary) -> None:

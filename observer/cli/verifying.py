@@ -11,6 +11,7 @@ from journal import clock
 from journal.coverage import coverage_of
 from journal.errors import BadEvidence, WrongCall
 from journal.files import lines_in, read_json
+from journal.grant_claims import BrokenGrant, ClaimRow
 from journal.intervals import LIMITS_OF_CLAIM
 from journal.log.heads import Trust, unhex
 from journal.log.witnessing import shortfall
@@ -89,7 +90,9 @@ def verify_bundle(arguments: Namespace) -> int:
             return verify_statements(arguments, lines)
         return _verify_bundle(arguments, lines)
     except BadEvidence as error:
-        Report.of_fault(str(error)).show("refused", arguments.bundle, {}, as_json=arguments.json)
+        Report.of_fault(str(error), error.claims if isinstance(error, BrokenGrant) else ()).show(
+            "refused", arguments.bundle, {}, as_json=arguments.json
+        )
         return REFUSED
 
 
@@ -144,6 +147,15 @@ def facts_of(verified: Verified) -> dict[str, object]:
     }
 
 
+def claims_of(verified: Verified) -> list[ClaimRow]:
+    """One grant can cover several of a run's workspaces."""
+    rows: dict[tuple[str, str], ClaimRow] = {}
+    for row in (row for part in verified.parts for row in part.claims):
+        if row.result == "pass" or (row.grant, row.claim) not in rows:
+            rows[row.grant, row.claim] = row
+    return list(rows.values())
+
+
 def report_on(verified: Verified, trust: Trust) -> Report:
     commitment, seal = verified.commitment, verified.seal
     records = plural(seal.chain.length - commitment.chain.length, "record")
@@ -160,6 +172,9 @@ def report_on(verified: Verified, trust: Trust) -> Report:
     unchecked = []
     if confinement := commitment.confinement:
         checked.append(f"the broker attests a sandbox with its own namespaces: {', '.join(confinement.namespaces)}")
+    if parent := commitment.authority.parent:
+        checked.append(f"it is a delegate of {parent.actor}, whose signed commitment has the same authority or more")
+        unchecked.append("what the parent and its other delegates spent of their common quotas: the broker did that")
     if verified.meets_pinned_head:
         checked.append(f"that log agrees with the pinned head, of size {trust.head.size}")
     else:
@@ -197,4 +212,4 @@ def report_on(verified: Verified, trust: Trust) -> Report:
     unchecked.append("whether this interval was admitted before, or answers a declaration: `admit` does that")
     is_held = all(not shortfall(part.testimonies, max(1, trust.needed), independent=True) for part in verified.parts)
     limits = [LIMITS_OF_CLAIM.get(limit, limit) for limit in seal.does_not_assert if limit != "witness" or not is_held]
-    return Report(checked, list(gate.objections(verified, AdmissionPolicy())), unchecked, limits)
+    return Report(checked, list(gate.objections(verified, AdmissionPolicy())), unchecked, limits, claims_of(verified))
