@@ -21,6 +21,7 @@ from observer.client.core import Call
 from observer.client.places import absolute, spelled
 from observer.runs.delegation_wire import LAUNCHER_SOCKET, Answer, Start, Wire
 from observer.runs.network import reachable
+from observer.runs.plan import RUN_SOCKET
 from observer.runs.repository import folders_of
 from observer.runs.settings import Settings, variables_of
 from observer.runs.workspaces import policy_of
@@ -42,7 +43,7 @@ def delegate(arguments: Namespace, command: list[str], folder: str) -> int:
     if executable is None:
         raise WrongCall(f"'{command[0]}' is not an executable file, or not on the PATH")
     variables = {spelled(name): spelled(value) for name, value in variables_of(settings).items()}
-    with Client() as client, socket.socket(socket.AF_UNIX) as launcher:
+    with Client(RUN_SOCKET) as client, socket.socket(socket.AF_UNIX) as launcher:
         wishes = _wishes(arguments, settings, command[0], client.connect())
         ticket = client.perform(Call(wishes, Ticket)).ticket
         launcher.connect(LAUNCHER_SOCKET)

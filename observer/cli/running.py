@@ -19,8 +19,9 @@ from observer.cli import options, output
 from observer.cli.exits import RUN_FAILED, YES
 from observer.cli.run_summary import summary_lines
 from observer.client.blocking import Client
+from observer.runs.installation import is_in_a_run
 from observer.runs.launch import OwnStreams, launch
-from observer.runs.plan import RUN_SOCKET, RunPlan, plan_run
+from observer.runs.plan import RunPlan, plan_run
 from observer.runs.settings import resolve
 
 
@@ -40,7 +41,7 @@ def _run(arguments: Namespace) -> int:
     if not command:
         raise WrongCall("name the agent: observer run -- CMD...")
     folder, workspace = options.require_folder(arguments), options.workspace_of(arguments)
-    if os.environ.get("OBSERVER_SOCKET") == RUN_SOCKET:
+    if is_in_a_run() and "OBSERVER_HOME" not in os.environ:
         from observer.cli.delegating import delegate
 
         return delegate(arguments, command, folder)
