@@ -1,11 +1,12 @@
 """The real side of a lock. Whoever gets one sees all that was written before its last holder let go."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from broker.view.backing import Backing
 from broker.view.nodes import Node, Nodes
 from broker.worker.local import LocalWorker
-from broker.worker.sharing import Hold
+from broker.worker.sharing import Hold, Way
 from journal.paths import join
 
 
@@ -26,15 +27,23 @@ class Holding:
         self._nodes, self._backing, self._worker = nodes, backing, worker
         self._commit, self._catch_up = commit, catch_up
 
-    def hold(self, node: Node, take: Callable[[int], None]) -> Hold | None:
-        if not (places := node.names or node.former):
+    def _path(self, node: Node) -> str | None:
+        for folder, name in node.names or node.former:
+            with suppress(FileNotFoundError):
+                return join(self._nodes.path(folder), name)
+        return None
+
+    def is_taken(self, node: Node, way: Way) -> bool:
+        path = self._path(node)
+        return path is not None and self._worker.sharing.is_taken(self._nodes.real(path), way)
+
+    def hold(self, node: Node, way: Way) -> Hold | None:
+        if (path := self._path(node)) is None:
             return None
-        folder, name = places[0]
         with self._worker.turn():
             self._commit(node)
             try:
-                path = join(self._nodes.path(folder), name)
-                hold = self._worker.sharing.hold(self._nodes.real(path), take)
+                hold = self._worker.sharing.hold(self._nodes.real(path), way)
             except BlockingIOError:
                 raise
             except OSError:

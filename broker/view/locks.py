@@ -4,16 +4,16 @@ Mounts share no page cache, so two of them must never work on one database at on
 on a file, it therefore claims the whole real file.
 """
 
+import errno
 import fcntl
 import os
 import struct
-from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
-from broker.view.nodes import Node
+from broker.view.nodes import Node, fault
 from broker.worker.folders import by_descriptor
-from broker.worker.sharing import Hold
+from broker.worker.sharing import Hold, Way
 
 _FLOCK = struct.Struct("hhqqi4x")
 _TO_THE_END = 2**63 - 1
@@ -32,8 +32,14 @@ def _flock(kind: int, fd: int) -> None:
     fcntl.flock(fd, fcntl.LOCK_NB | (fcntl.LOCK_EX if kind == fcntl.F_WRLCK else fcntl.LOCK_SH))
 
 
+_CLAIM = Way("fcntl", False, _claim)
+_FLOCKS = {kind: Way("flock", kind == fcntl.F_RDLCK, partial(_flock, kind)) for kind in (fcntl.F_RDLCK, fcntl.F_WRLCK)}
+
+
 class RealFiles(Protocol):
-    def hold(self, node: Node, take: Callable[[int], None]) -> Hold | None:
+    def is_taken(self, node: Node, way: Way) -> bool: ...
+
+    def hold(self, node: Node, way: Way) -> Hold | None:
         """Lock the real file, and then show all that its last holder left. None if the node has no real file."""
 
     def let_go(self, hold: Hold | None) -> None:
@@ -86,10 +92,12 @@ class Locks:
         self._drop_flock(node, handle)
         if kind == fcntl.F_UNLCK:
             return
+        if self._real.is_taken(node, _FLOCKS[kind]):
+            raise fault(errno.EAGAIN)
         table, holders = self._whole[node] = self._whole.get(node) or (_Table(), {})
         try:
             _flock(kind, table.description(handle, handle))
-            holders[handle] = kind, self._real.hold(node, partial(_flock, kind))
+            holders[handle] = kind, self._real.hold(node, _FLOCKS[kind])
         except OSError:
             self._drop_flock(node, handle)
             raise
@@ -105,9 +113,11 @@ class Locks:
 
     def _claimed(self, node: Node) -> _Table:
         if node not in self._ranges:
+            if self._real.is_taken(node, _CLAIM):
+                raise fault(errno.EAGAIN)
             table = self._ranges[node] = _Table()
             try:
-                table.hold = self._real.hold(node, _claim)
+                table.hold = self._real.hold(node, _CLAIM)
             except OSError:
                 self._ranges.pop(node).close()
                 raise

@@ -30,11 +30,12 @@ from journal.paths import below, split
 from journal.records import Peer
 
 _IDLE_COMMIT_SECONDS = 0.01
-_RETRY_SECONDS = 0.005
+# Another view wakes this one when it lets go. The host does not.
+_RETRY_SECONDS = 0.02
 _ASKS_NOTHING = frozenset((wire.Opcode.WRITE, wire.Opcode.SETATTR, wire.Opcode.RELEASE, wire.Opcode.FORGET))
 # The opcode's low byte, which tells these apart.
 _OPCODE_AT = 4 if sys.byteorder == "little" else 7
-_FREES_NOTHING = frozenset((wire.Opcode.READ, wire.Opcode.LOOKUP, wire.Opcode.GETATTR))
+_MAY_UNLOCK = frozenset((wire.Opcode.SETLK, wire.Opcode.SETLKW, wire.Opcode.FLUSH, wire.Opcode.RELEASE))
 _NO_REPLY = (wire.Opcode.FORGET, wire.Opcode.BATCH_FORGET, wire.Opcode.INTERRUPT)
 
 log = structlog.get_logger()
@@ -43,13 +44,15 @@ log = structlog.get_logger()
 class View:
     """See `broker.seam.MountedView`. It owns the descriptor `device`. Its methods are for other threads, and block."""
 
+    _last_to_answer = 0
+
     def __init__(self, device: int, owner: Peer, mount_points: list[str], spool: Path) -> None:
         os.set_blocking(device, False)
         self._kernel = Kernel(device)
         self._owner, self._spool = owner, spool
         self._lookups = Lookups(Nodes(self._kernel, mount_points), owner)
         self._handlers: dict[int, Handler] = self._lookups.handlers
-        self._unknown = errno.EACCES
+        self._unknown, self._retried = errno.EACCES, 0.0
         self._mediation: _Mediation | None = None
         self._errands: deque[Callable[[], None]] = deque()
         self._wake = os.eventfd(0, os.EFD_NONBLOCK)
@@ -145,10 +148,11 @@ class View:
     def _serve(self) -> None:
         poll, receive = self._poll.poll, self._kernel.receive
         only_a_request = [(self._kernel.device, select.POLLIN)]
+        is_alone = False
         while not self._is_stopping:
             events, request, mediation = poll(0), b"", self._mediation
             if not events:
-                if not (request := stay_awake_for(receive)):
+                if not (is_alone and (request := stay_awake_for(receive))):
                     patience = mediation.patience() if mediation else None
                     events = poll(None if patience is None else patience * 1000)
                 elif request[_OPCODE_AT] not in _ASKS_NOTHING:
@@ -157,10 +161,14 @@ class View:
             if events != only_a_request and (events or not request):
                 self._attend({fd for fd, _ in events})
             if request := request or receive():
+                # Staying awake would keep the interpreter from the other views' threads.
+                is_alone, View._last_to_answer = View._last_to_answer == id(self), id(self)
                 self._answer(request)
                 if mediation:
                     mediation.after_request()
-                    if mediation.operations.waiting and request[_OPCODE_AT] not in _FREES_NOTHING:
+                    if mediation.operations.waiting and (
+                        request[_OPCODE_AT] in _MAY_UNLOCK or time.monotonic() > self._retried + _RETRY_SECONDS
+                    ):
                         self._retry(mediation.operations.waiting)
 
     def _attend(self, ready: set[int]) -> None:
@@ -173,6 +181,7 @@ class View:
             self._retry(self._mediation.operations.waiting)
 
     def _retry(self, waiting: dict[int, bytes]) -> None:
+        self._retried = time.monotonic()
         for unique in list(waiting):
             self._answer(waiting.pop(unique))
 
@@ -190,7 +199,7 @@ class View:
             self._kernel.reply(unique, error=error.errno or errno.EIO)
         except Later:
             assert self._mediation
-            self._mediation.operations.waiting[unique] = request
+            self._mediation.put_off(unique, request)
 
 
 class _Mediation:
@@ -230,6 +239,10 @@ class _Mediation:
         # Another run waits for what this one has yet to commit.
         self.is_hurried = False
 
+    def put_off(self, unique: int, request: bytes) -> None:
+        self.operations.waiting[unique] = request
+        self._worker.sharing.sleepers[self._reservations] = None
+
     def _has_news(self, real: str) -> bool:
         return split(real) in self.news
 
@@ -244,12 +257,12 @@ class _Mediation:
 
     def patience(self) -> float | None:
         """How long nothing needs doing if no request comes."""
-        if self.operations.waiting:
-            return _RETRY_SECONDS
         if self._outbox.due is not None or self._files.has_leftovers:
             return _IDLE_COMMIT_SECONDS
         if self._reservations.exclusive and not self._files.unfinished:
             return _IDLE_COMMIT_SECONDS
+        if self.operations.waiting:
+            return _RETRY_SECONDS
         return None if self._files.due is None else max(0, self._files.due - time.monotonic())
 
     def after_request(self) -> None:

@@ -145,6 +145,8 @@ class Updates:
         own = self._own.exclusive
         reals = (self._nodes.real(path) for node in unfinished for path in self._nodes.paths(node))
         self._own.exclusive = {real: own[real] for real in reals if real in own}
+        if len(self._own.exclusive) < len(own) and self._worker.sharing.sleepers:
+            self._worker.sharing.wake_sleepers()
 
     def hurry_others(self, path: str) -> None:
         real = self._nodes.real(path)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
+from typing import NamedTuple
 
 from journal.entries import Change
 from journal.paths import below
@@ -19,11 +20,20 @@ class Reservations:
         self.exclusive: dict[str, bool] = {}
 
 
-class Hold:
-    """A lock on the real file at `path`. `take` locks a descriptor, or raises."""
+class Way(NamedTuple):
+    """A way to lock. Those of one `family` exclude each other unless both are shared."""
 
-    def __init__(self, path: str, fd: int, take: Callable[[int], None]) -> None:
-        self.path, self.fd, self.take = path, fd, take
+    family: str
+    is_shared: bool
+    # Locks a descriptor, or raises.
+    take: Callable[[int], None]
+
+
+class Hold:
+    """A lock on the real file at `path`."""
+
+    def __init__(self, path: str, fd: int, way: Way) -> None:
+        self.path, self.fd, self.way = path, fd, way
 
 
 class Sharing:
@@ -33,13 +43,25 @@ class Sharing:
         self._open_file = open_file
         self.views: list[Reservations] = []
         self._holds: list[Hold] = []
+        # The views that wait for a lock or a reservation, in order.
+        self.sleepers: dict[Reservations, None] = {}
+
+    def wake_sleepers(self) -> None:
+        sleepers, self.sleepers = self.sleepers, {}
+        for view in list(sleepers):
+            view.hurry()
+
+    def is_taken(self, path: str, way: Way) -> bool:
+        """As far as the broker knows without asking the kernel."""
+        rivals = (hold.way for hold in self._holds if hold.path == path and hold.way.family == way.family)
+        return any(not (rival.is_shared and way.is_shared) for rival in rivals)
 
     def reserved(self, paths: Collection[str]) -> dict[str, str]:
         """Those that are about to be replaced, each with the interval that does it."""
         return {path: view.interval for view in self.views for path in paths if view.exclusive.get(path)}
 
-    def hold(self, path: str, take: Callable[[int], None]) -> Hold:
-        hold = Hold(path, self._locked(path, take), take)
+    def hold(self, path: str, way: Way) -> Hold:
+        hold = Hold(path, self._locked(path, way.take), way)
         self._holds = [*self._holds, hold]
         return hold
 
@@ -55,6 +77,7 @@ class Sharing:
     def let_go(self, hold: Hold) -> None:
         self._holds = [other for other in self._holds if other is not hold]
         os.close(hold.fd)
+        self.wake_sleepers()
 
     def follow(self, changes: Iterable[Change]) -> None:
         """A write gives a file a new inode, where a plain folder's would keep it. So the lock goes along."""
@@ -71,5 +94,5 @@ class Sharing:
         for hold in rewritten:
             # Where the inode is the same, its own lock may be in the way.
             with suppress(OSError):
-                fd, hold.fd = hold.fd, self._locked(hold.path, hold.take)
+                fd, hold.fd = hold.fd, self._locked(hold.path, hold.way.take)
                 os.close(fd)
