@@ -7,7 +7,9 @@ from itertools import islice
 import trio
 from msgspec.structs import replace
 
+from broker.daemon.company import Company
 from broker.daemon.connection import Connection
+from broker.daemon.graphing import Gathering
 from broker.daemon.intake import Intake
 from broker.daemon.log_session import LogSession
 from broker.daemon.reading_session import json_line
@@ -19,6 +21,7 @@ from broker.keeper.looking_back.steps import courses_of
 from broker.keeper.looking_back.undo_job import Part, UndoJob
 from broker.keeper.opening import Opening
 from broker.protocol import review
+from broker.protocol.graph import AskGraph
 from broker.protocol.operations import Write
 from broker.protocol.replies import Done
 from broker.protocol.requests import Open
@@ -29,6 +32,7 @@ from journal.paths import below, join, path_fault
 from journal.storage.archive import pieces, seal_in, size_of
 from journal.storage.frames import Kind
 from journal.storage.history import LAST
+from journal.storage.logstore import Place
 
 _NOT_STORED = b"\xff" * 8
 
@@ -49,6 +53,7 @@ class ReviewSession(LogSession):
             review.AskTree: self._tree,
             review.AskContents: self._contents,
             review.AskRows: self._rows,
+            AskGraph: self._graph,
             review.Undo: self._undo,
         }
 
@@ -140,6 +145,17 @@ class ReviewSession(LogSession):
         return await self._stream(
             review.NextRecord(chain.length), lines() if request.first != chain.length else iter(())
         )
+
+    async def _graph(self, request: AskGraph) -> Done:
+        _, logged, _ = await self._selector.readable(request.workspace, request.interval)
+
+        def chain(place: Place) -> Readable:
+            """Which chains are needed turns out only in the thread that reads them."""
+            return trio.from_thread.run(self._selector.chain, place)
+
+        company = Company(self.home.log, self._registry.visible_to(self.peer), chain)
+        found = Gathering(company).around(logged.leaf.interval, request.last, request.since)
+        return await self._stream(review.Scope(logged.workspace, logged.leaf.interval), map(json_line, found))
 
     async def _undo(self, request: review.Undo) -> Done:
         # The merged contents come first, whatever becomes of the request.

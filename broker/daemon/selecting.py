@@ -38,11 +38,14 @@ class Selector:
     def __init__(self, connection: Connection, registry: Registry) -> None:
         self._peer, self._registry, self._in_thread = connection.peer, registry, connection.allowance.in_thread
 
+    async def chain(self, place: Place) -> Readable:
+        lane = await self._registry.lane(place)
+        return Readable(lane, *await lane.call(lane.workspace.readable))
+
     async def readable(self, workspace: str, interval: str) -> tuple[Readable, Logged, str]:
         """With the interval, and its workspace's place in the chain's tree."""
         logged = await self._in_thread(self._registry.find, self._peer, workspace, interval)
-        lane = await self._registry.lane(logged.place)
-        chain = Readable(lane, *await lane.call(lane.workspace.readable))
+        chain = await self.chain(logged.place)
 
         def prefix() -> str:
             with chain.steps() as steps:

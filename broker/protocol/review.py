@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from broker.protocol.graph import AskGraph
 from broker.protocol.names import Selector, Workspace
 from journal.authority import Name, Patterns, Policy
 from journal.canonical import Count, Digest, Document
@@ -84,7 +85,7 @@ class Undo(Document, frozen=True, tag="undo"):
     merged: Annotated[tuple[Merged, ...], Meta(max_length=MAX_MERGES)] = ()
 
 
-LookingBack = AskChanges | AskVersions | AskTree | AskContents | AskRows | Undo
+LookingBack = AskChanges | AskVersions | AskTree | AskContents | AskRows | AskGraph | Undo
 
 
 class Scope(Struct, frozen=True):

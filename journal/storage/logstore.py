@@ -253,6 +253,14 @@ class LogStore:
             )
             return list(islice(filter(visible, map(self._read, positions)), limit))
 
+    def commitments_on(self, chain: Place, first: int, last: int | None, limit: int | None = None) -> list[Logged]:
+        """Among the leaves with these numbers, oldest first."""
+        with self._lock:
+            prefix = _BY_WORKSPACE + chain.digest
+            low, high = (prefix + number.to_bytes(8) for number in (first, self.size if last is None else last))
+            found = map(self._read, self._index.between(low, high, descending=False))
+            return list(islice((logged for logged in found if logged.place == chain), limit))
+
     def leaves_of(self, chain: Place, first: int) -> list[Leaf]:
         """From leaf number `first` on."""
         opened = [each for each in self.commitments_in(chain, None) if each.place == chain and each.number >= first]

@@ -1,0 +1,1 @@
+"""Which agents touched which resources, in which order, and how they met."""
