@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from datetime import datetime
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from msgspec import Struct
 
@@ -11,11 +11,12 @@ from broker.protocol.replies import Row, Summary
 from journal.intervals import LIMITS_OF_CLAIM
 from journal.paths import join
 from journal.records import INCOMPLETE_REASONS, OUTSIDE
+from observer.cli.summaries import SHORT_ID
 from observer.client import calls
 from observer.client.blocking import Client
 
 # The lanes whose rows are listed here. An interval's own changes are listed as steps.
-EVENT_LANES = ("denials", "connections", "gaps", "others")
+EventLane = Literal["denials", "races", "connections", "mandates", "gaps", "others"]
 _SLOTS = 96
 
 
@@ -33,6 +34,7 @@ class Event(Struct, frozen=True, omit_defaults=True):
     detail: str | None = None
     since: int | None = None
     makes_incomplete: bool = False
+    sha256: str | None = None
 
 
 class Timeline(Struct, frozen=True):
@@ -73,15 +75,27 @@ def _lane_of(row: Row, run: set[str]) -> str | None:
         return "gaps"
     if row.op == "connect":
         return "connections"
+    # A grant is the workspace's, and belongs to no interval.
+    if row.op in ("grant", "revoke"):
+        return "mandates"
     if row.interval not in run:
         return "others"
     # A replay had no effect of its own.
-    return {"accepted": "steps", "replayed": None}.get(row.outcome, "denials")
+    return {"accepted": "steps", "allowed": "mandates", "replayed": None}.get(row.outcome, "denials")
 
 
-def _event(row: Row, place: str) -> Event:
-    path = join(place, row.path) if row.path and row.op != "connect" else row.path
-    what = row.outcome, row.op, path, row.agent, row.to, row.reason, row.detail
+def _lanes_of(row: Row, run: set[str]) -> list[str]:
+    return [lane for lane in (_lane_of(row, run), "races" if row.race and row.interval in run else None) if lane]
+
+
+def _event(row: Row, place: str, names: dict[str | None, str]) -> Event:
+    path = join(place, row.path) if row.path and row.op not in ("connect", "delegate") else row.path
+    detail = row.detail
+    if (race := row.race) and not detail:
+        other = names.get(race.interval) or (f"interval {race.interval[:SHORT_ID]}" if race.interval else race.actor)
+        where = "" if race.record is None else f" in record {race.record}"
+        detail = f"It overwrote a change by {other}{where} without having read it."
+    what = row.outcome, row.op, path, row.agent, row.to, row.reason, detail
     since = milliseconds(row.since) if row.since else None
     is_loss = row.actor == OUTSIDE and row.reason in INCOMPLETE_REASONS
     return Event(row.record, milliseconds(row.time), *what, since, is_loss)
@@ -107,13 +121,14 @@ def activity_of(workspace: str, client: Client, interval: str) -> Activity:
     rows: list[Row] = []
     summary = client.perform(calls.showing(workspace, interval, calls.lines_of(Row, rows.append), reads=False))
     run = {summary.id, *summary.run}
-    events: dict[str, list[Event]] = {lane: [] for lane in EVENT_LANES}
+    events: dict[str, list[Event]] = {lane: [] for lane in get_args(EventLane)}
     moments: dict[str, Counter[int]] = defaultdict(Counter)
+    names: dict[str | None, str] = {row.interval: row.agent for row in rows if row.interval}
     for row in rows:
-        if lane := _lane_of(row, run):
+        for lane in _lanes_of(row, run):
             moments[lane][milliseconds(row.time)] += 1
-        if lane in events:
-            events[lane].append(_event(row, place_of(row.workspace or summary.workspace, workspace)))
+            if lane in events:
+                events[lane].append(_event(row, place_of(row.workspace or summary.workspace, workspace), names))
     limits = [LIMITS_OF_CLAIM.get(limit, limit) for limit in summary.does_not_assert]
     totals = {lane: counts.total() for lane, counts in moments.items()}
     return Activity(Overview(summary, limits, totals, _timeline(summary, moments, events["gaps"])), events)

@@ -10,8 +10,9 @@ import msgspec
 from observer.cli.output import inert
 
 # Joined in this order into one script and one style sheet, so a served page and a report are the same document.
-_SCRIPTS = ("elements", "source", "lists", "changes", "events", "evidence", "timeline", "interval", "sidebar", "main")
-_STYLES = ("theme", "layout", "panels")
+_PANELS = ("changes", "events", "drawing", "graph", "evidence")
+_SCRIPTS = ("elements", "source", "lists", *_PANELS, "timeline", "interval", "sidebar", "main")
+_STYLES = ("theme", "layout", "panels", "graph")
 
 
 def _inert_throughout(value: object) -> object:

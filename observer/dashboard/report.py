@@ -7,6 +7,7 @@ from msgspec import Struct
 from observer.client.blocking import Client
 from observer.dashboard import page
 from observer.dashboard.changes import Changes, Diff
+from observer.dashboard.graph import MAX_REPORTED_RECORDS
 from observer.dashboard.resources import Listed, Listing, Resources
 
 DEFAULT_BUDGET = 8 << 20
@@ -63,12 +64,15 @@ def build(resources: Resources, selector: str, budget: int) -> Report:
     views = {view: changes(interval, "") for view, changes in resources.changes.items()}
     diffs = _diffs_within(budget, list(views.values()))
     manifest = _manifest(interval, budget, len(diffs), list(views.values()))
+    graph = resources.graph(interval, "")
     answers = {
         "intervals": Listing(resources.workspace, [Listed.of(overview.summary, "")]),
         "overview": overview,
         "verification": resources.verification(interval, ""),
         "events": events,
         "diff": diffs,
+        "graph": graph.drawing,
+        "edge": {edge.key: graph.records(edge.key, MAX_REPORTED_RECORDS) for edge in graph.drawing.edges},
         "notice": manifest.notice,
         **{view: changes.listed for view, changes in views.items()},
     }

@@ -11,8 +11,9 @@ from broker.protocol.replies import Summary
 from broker.protocol.review import AskRows, NextRecord
 from journal.log.heads import Trust
 from observer.client.blocking import Client
-from observer.dashboard.activity import activity_of
+from observer.dashboard.activity import EventLane, activity_of
 from observer.dashboard.changes import changes_of
+from observer.dashboard.graph import Drawn
 from observer.dashboard.verification import verification_of
 from observer.review import queries
 
@@ -24,13 +25,13 @@ _NEARBY = 10
 
 
 class Question(Struct, frozen=True, forbid_unknown_fields=True):
-    about: Literal["intervals", "overview", "verification", "net", "steps", "events", "diff"]
+    about: Literal["intervals", "overview", "verification", "net", "steps", "events", "diff", "graph", "edge"]
     interval: Annotated[str, Meta(pattern="^[0-9a-f]*$")] = ""
     # From the listing. A kept answer is good for as long as this stays the same.
     revision: str = ""
     limit: Annotated[int, Meta(ge=1, le=1_000_000)] = 50
-    lane: Literal["denials", "connections", "gaps", "others"] = "denials"
-    # Of a diff: the change, and the list that holds it.
+    lane: EventLane = "denials"
+    # An edge; or of a diff the change, and the list that holds it.
     key: str = ""
     view: Literal["net", "steps"] = "net"
 
@@ -91,6 +92,7 @@ class Resources:
         self.workspace = workspace
         self.activity = _kept(partial(activity_of, workspace), _LARGE_ANSWERS_KEPT)
         self.verification = _kept(partial(verification_of, workspace, trust), _VERIFICATIONS_KEPT)
+        self.graph = _kept(partial(Drawn, workspace), _LARGE_ANSWERS_KEPT)
         self.changes = {
             view: _kept(partial(changes_of, workspace, steps=view == "steps"), _LARGE_ANSWERS_KEPT)
             for view in ("net", "steps")
@@ -115,6 +117,10 @@ class Resources:
                 return self.verification(*which)
             case "net" | "steps":
                 return self.changes[question.about](*which).listed
+            case "graph":
+                return self.graph(*which).drawing
+            case "edge":
+                return self.graph(*which).records(question.key)
             case "diff":
                 with Client() as client:
                     return self.changes[question.view](*which).diff(client, question.key)

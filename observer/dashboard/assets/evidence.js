@@ -87,6 +87,7 @@ function factTables({ authority, counts, coverage, ...summary }) {
     }),
     factTable("Authority", {
       Principal: `uid ${authority.principal}`,
+      "Delegate of": authority.parent?.interval,
       Scope: policy.scope ?? "the whole workspace",
       Deny: policy.deny,
       Allow: policy.allow,

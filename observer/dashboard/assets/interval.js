@@ -4,8 +4,11 @@
 const TABS = {
   net: { title: "Net change", panel: (current) => changesPanel("net", current) },
   steps: { title: "Step by step", panel: (current) => changesPanel("steps", current) },
+  graph: { title: "Graph", panel: graphPanel },
   denials: { title: "Denials", panel: (current) => eventsPanel("denials", current) },
+  races: { title: "Races", panel: (current) => eventsPanel("races", current), hidesWhenEmpty: true },
   connections: { title: "Connections", panel: (current) => eventsPanel("connections", current) },
+  mandates: { title: "Mandates", panel: (current) => eventsPanel("mandates", current), hidesWhenEmpty: true },
   gaps: { title: "Gaps", panel: (current) => eventsPanel("gaps", current) },
   others: { title: "Others", panel: (current) => eventsPanel("others", current), hidesWhenEmpty: true },
   evidence: { title: "Evidence", panel: evidencePanel },

@@ -14,6 +14,7 @@ function takeToken() {
 function askReport(about, { lane, key }) {
   if (about === "events") return embedded.events[lane];
   if (about === "diff") return embedded.diff[key] ?? LEFT_OUT;
+  if (about === "edge") return embedded.edge[key];
   return embedded[about];
 }
 

@@ -3,7 +3,9 @@
 const LANES = {
   steps: ["Changes", "info"],
   denials: ["Denials", "bad"],
+  races: ["Races", "bad"],
   connections: ["Connections", "other"],
+  mandates: ["Mandates", "good"],
   gaps: ["Gaps", "warn"],
   others: ["Others", "plain"],
 };
