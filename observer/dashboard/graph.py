@@ -8,6 +8,7 @@ from msgspec import Struct
 from broker.protocol.graph import Action, AskGraph
 from journal.errors import Refused
 from journal.paths import below
+from observer.cli.output import listed
 from observer.client.blocking import Client
 from observer.dashboard.activity import Event, milliseconds
 from observer.graph.building import graph_of
@@ -81,7 +82,7 @@ class Drawn:
         if edge.kind in TOUCHES:
             text, resource = f"{picture.agents[edge.source].label}: {edge.kind}", picture.resources[edge.target].label
         else:
-            text, resource = picture.meeting(edge), picture.resources[edge.resource].label if edge.resource else ""
+            text, resource = picture.meeting(edge), listed(picture.where(edge))
         return Link(key, edge.kind, *ends, edge.count, text, resource)
 
     def records(self, key: str, most: int = MAX_SERVED_RECORDS) -> Records:
@@ -101,5 +102,5 @@ class Drawn:
 
 def _key(edge: Edge) -> str:
     """Not its position, which shifts while an interval is open."""
-    identity = edge.kind, edge.source, edge.target, edge.resource, edge.ending
+    identity = edge.kind, edge.source, edge.target, edge.ending
     return blake2b(msgspec.msgpack.encode(identity), digest_size=16).hexdigest()

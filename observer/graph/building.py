@@ -15,7 +15,7 @@ from journal.records import OUTSIDE
 from observer.cli.summaries import SHORT_ID
 from observer.client.blocking import Client
 from observer.graph.linking import edges_of
-from observer.graph.model import TOUCHES, Agent, Edge, Graph, Resource
+from observer.graph.model import Agent, Edge, Graph, Resource
 from observer.graph.unseen import attribution_of, unseen_by
 from observer.review import queries
 
@@ -32,7 +32,7 @@ def graph_of(client: Client, request: AskGraph, paths: Sequence[str] = ()) -> Gr
         edges = [
             edge
             for edge in edges
-            if edge.kind == "delegation" or any(below(path, resource_of(edge)) is not None for path in paths)
+            if edge.kind == "delegation" or any(below(path, edge.place) is not None for path in paths)
         ]
     agents = _agents(participants, edges, actions)
     drawn = {agent.id for agent in agents}
@@ -47,15 +47,6 @@ def graph_of(client: Client, request: AskGraph, paths: Sequence[str] = ()) -> Gr
     return Graph(scope.interval, scope.workspace, list(paths), attribution, unseen, agents, resources, edges, actions)
 
 
-def resource_of(edge: Edge) -> str:
-    """Empty for a delegation."""
-    return edge.target if edge.kind in TOUCHES else edge.resource or ""
-
-
-def agents_of(edge: Edge) -> tuple[str, ...]:
-    return (edge.source,) if edge.kind in TOUCHES else (edge.source, edge.target)
-
-
 def _in_order(actions: Iterable[Action]) -> list[Action]:
     """A chain has its own order, whatever the clock did. Only between chains is there nothing but the time."""
     by_chain = defaultdict(list)
@@ -67,7 +58,7 @@ def _in_order(actions: Iterable[Action]) -> list[Action]:
 
 def _agents(participants: dict[str, Participant], edges: list[Edge], actions: list[Action]) -> list[Agent]:
     """In the order of their start, with each delegate after its parent."""
-    found = {agent: None for edge in edges if edge.kind != "delegation" for agent in agents_of(edge)}
+    found = {agent: None for edge in edges if edge.kind != "delegation" for agent in edge.agents}
     found |= {each.id: None for each in participants.values() if each.role in ("chosen", "family")}
     delegations = {edge.target: edge for edge in edges if edge.kind == "delegation"}
     for agent in list(found):
@@ -102,8 +93,8 @@ def _resources(edges: list[Edge], actions: list[Action], workspace: str) -> Iter
     agents: dict[str, dict[str, None]] = defaultdict(dict)
     folders = set()
     for edge in edges:
-        if resource := resource_of(edge):
-            agents[resource] |= dict.fromkeys(agents_of(edge))
+        if resource := edge.place:
+            agents[resource] |= dict.fromkeys(edge.agents)
             if actions[edge.order].is_folder:
                 folders.add(resource)
     for resource, users in sorted(agents.items(), key=lambda pair: len(pair[1]) < 2):

@@ -49,6 +49,7 @@ def dot_lines(picture: Picture) -> Iterator[str]:
         fill = ', style=filled, fillcolor="#fdf0d5"' if each.is_shared and each.kind != "fold" else ""
         label = _label(each.label, picture.folds.get(each.id, ""))
         yield f"  {names[each.id]} [shape={_SHAPES[each.kind]}{fill}, {label}];"
+    yield f"  {{ rank=sink; {' '.join(names[each] for each in picture.resources)} }}"
     for number, edge in enumerate(picture.edges, 1):
         colour, style = _EDGES[edge.kind]
         look = f'color="{colour}", fontcolor="{colour}", style={style}'
@@ -58,4 +59,5 @@ def dot_lines(picture: Picture) -> Iterator[str]:
 
 def _edge_label(picture: Picture, number: int, edge: Edge) -> str:
     words = f"{number}.", edge.kind, edge.ending and f"({edge.ending})", f"x{edge.count:,}" if edge.count > 1 else ""
-    return _label(" ".join(filter(None, words)), picture.resources[edge.resource].label if edge.resource else "")
+    first, *others = picture.where(edge) or [""]
+    return _label(" ".join(filter(None, words)), first, f"and {len(others):,} more" if others else "")

@@ -56,6 +56,15 @@ class Edge(Struct, frozen=True, omit_defaults=True):
     resource: str | None = None
     ending: Ending | None = None
 
+    @property
+    def place(self) -> str:
+        """The resource that it is about. Empty for a delegation."""
+        return self.target if self.kind in TOUCHES else self.resource or ""
+
+    @property
+    def agents(self) -> tuple[str, ...]:
+        return (self.source,) if self.kind in TOUCHES else (self.source, self.target)
+
 
 class Attribution(Struct, frozen=True):
     actions: int
@@ -77,7 +86,7 @@ class Attribution(Struct, frozen=True):
 
 
 class Unseen(Struct, frozen=True):
-    """A way by which agents can have met without an edge. With no `agents`, it concerns all."""
+    """A way by which agents can have met without an edge. `agents` are those of the graph that it is about."""
 
     channel: str
     what: str

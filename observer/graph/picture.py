@@ -1,29 +1,47 @@
 """A graph cut down to what a person can take in. What is left out is summed up in folds, which keep their edges."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from enum import IntEnum, auto
 from typing import NamedTuple
 
+from broker.git_guard import in_git_folder, role_of
 from journal.paths import below, split
 from observer.cli.output import listed
-from observer.graph.building import agents_of, resource_of
 from observer.graph.linking import Edges, Key
 from observer.graph.model import Agent, Edge, Graph, Resource, Unseen
-from observer.review.folding import git_folder
 
-DEFAULT_TOP = 20
+DEFAULT_TOP = 12
+_AGENTS_PER_RESOURCE = 2
 # The ids of folds begin with what no path, host or interval can.
-_MORE_AGENTS, _MORE_SHARED, _FOLD = "\0agents", "\0shared", "\0"
+_MORE_AGENTS, _MORE_SHARED, _MORE_PRIVATE, _GIT = "\0agents", "\0shared", "\0private", "\0git"
+_FOLDS = {_MORE_SHARED: "more, shared", _MORE_PRIVATE: "more, not shared", _GIT: "of git's own"}
 _FOLDERS_NAMED = 3
-_CONFLICT, _HANDED_OVER, _SHARED, _DENIED, _HOST, _WRITTEN, _REST = range(7)
-_ENDINGS = {
+_MEETINGS = {
+    "delegation": "{source} delegated to {target}",
+    "read-after-write": "{target} read what {source} wrote",
     "prevented": "{target} was kept from overwriting a change by {source}",
     "lost": "{target} overwrote a change by {source} without having read it",
-    "displaced": "{target} and {source} changed it at once, and the displaced version is stored",
+    "displaced": "{target} and {source} wrote at once, and the displaced version is stored",
 }
 
 
+class _Rank(IntEnum):
+    CONFLICT = auto()
+    WRITTEN_BY_SEVERAL = auto()
+    SHARED_HOST = auto()
+    HANDED_OVER = auto()
+    SHARED = auto()
+    DENIED = auto()
+    HOST = auto()
+    WRITTEN = auto()
+    REST = auto()
+    GITS_OWN = auto()
+
+
 class Picture(NamedTuple):
+    """Two agents have one edge of each kind here, wherever they met."""
+
     graph: Graph
     agents: dict[str, Agent]
     resources: dict[str, Resource]
@@ -32,6 +50,8 @@ class Picture(NamedTuple):
     folds: dict[str, str]
     # The label of every agent of the graph, folded or not.
     labels: dict[str, str]
+    # For each edge between agents, the labels of the resources, foremost first.
+    places: dict[Key, list[str]]
 
     def depth(self, agent: Agent) -> int:
         depth = 0
@@ -40,14 +60,11 @@ class Picture(NamedTuple):
         return depth
 
     def meeting(self, edge: Edge) -> str:
-        """An edge between agents, in words."""
-        words = {
-            "delegation": "{source} delegated to {target}",
-            "read-after-write": "{target} read what {source} wrote",
-        }
-        return (_ENDINGS[edge.ending] if edge.ending else words[edge.kind]).format(
-            source=self.agents[edge.source].label, target=self.agents[edge.target].label
-        )
+        source, target = self.agents[edge.source].label, self.agents[edge.target].label
+        return _MEETINGS[edge.ending or edge.kind].format(source=source, target=target)
+
+    def where(self, edge: Edge) -> list[str]:
+        return self.places.get(Key(edge.kind, edge.source, edge.target, None, edge.ending), [])
 
     def unseen(self) -> Iterator[str]:
         return map(self._unseen, self.graph.unseen)
@@ -67,70 +84,65 @@ def standing(agent: Agent) -> str:
 
 
 def picture_of(graph: Graph, top: int | None = DEFAULT_TOP) -> Picture:
-    """With at most `top` resources and as many agents, or with None all."""
+    """With at most `top` resources and twice as many agents, or with None all."""
     labels = {agent.id: agent.label for agent in graph.agents}
-    agents, resources = {each.id: each for each in graph.agents}, {each.id: each for each in graph.resources}
-    if top is None:
-        return Picture(graph, agents, resources, graph.edges, {}, labels)
-    ranks = _ranks(graph)
-    in_git = {} if graph.paths else _git_folders(graph, ranks)
-    shown = _foremost([each for each in graph.resources if each.id not in in_git], ranks)[:top]
-    resources = {each.id: each for each in shown}
-    agents = _foremost_agents(graph, resources, max(top, 1))
+    ranks = _ranks(graph, folds_git=top is not None and not graph.paths)
+    ranked = _foremost(graph.resources, ranks)
+    resources = {each.id: each for each in ranked[:top] if ranks[each.id] != _Rank.GITS_OWN}
+    agents = _foremost_agents(graph, resources, None if top is None else max(_AGENTS_PER_RESOURCE * top, 1))
     stands_for, folds = {agent: _MORE_AGENTS for agent in labels if agent not in agents}, {}
-    groups = defaultdict(list)
-    for each in graph.resources:
-        if each.id not in resources:
-            owner = _MORE_SHARED if each.is_shared else stands_for.get(each.agents[0], each.agents[0])
-            groups[_FOLD + in_git.get(each.id, owner)].append(each)
     if stands_for:
         folds[_MORE_AGENTS] = listed([labels[agent] for agent in stands_for])
-        agents[_MORE_AGENTS] = Agent(_MORE_AGENTS, "", _counted(len(stands_for), "more agent"), "fold")
-    for fold, members in sorted(groups.items(), key=lambda pair: pair[1][0].id in in_git):
-        users = list({stands_for.get(agent, agent): None for each in members for agent in each.agents})
-        if folder := in_git.get(members[0].id):
-            label, folds[fold] = f"{below(graph.workspace, folder) or folder}/", _counted(len(members), "path")
-            folds[fold] += " of git's own"
-        else:
-            whose = "shared" if members[0].is_shared else f"only of {agents[users[0]].label}"
-            label, folds[fold] = _counted(len(members), "more resource"), f"{whose}: {_whereabouts(members)}"
-        resources[fold] = Resource(fold, "fold", label, users)
-        stands_for |= {each.id: fold for each in members}
-    edges = Edges()
+        agents[_MORE_AGENTS] = Agent(_MORE_AGENTS, "", f"{len(stands_for):,} more of the agents", "fold")
+    groups = defaultdict(list)
+    for each in ranked[len(resources) :]:
+        fold = _GIT if ranks[each.id] == _Rank.GITS_OWN else _MORE_SHARED if each.is_shared else _MORE_PRIVATE
+        groups[fold].append(each)
+        stands_for[each.id] = fold
+    for fold, members in groups.items():
+        resources[fold] = Resource(fold, "fold", f"{len(members):,} {_FOLDS[fold]}", [])
+        folds[fold] = _whereabouts(members)
+
+    edges, met_at = Edges(), defaultdict(list)
     for edge in graph.edges:
         source, target = stands_for.get(edge.source, edge.source), stands_for.get(edge.target, edge.target)
-        place = edge.resource and stands_for.get(edge.resource, edge.resource)
-        edges.add(Key(edge.kind, source, target, place, edge.ending), edge.order, edge.actions, edge.count)
-    return Picture(graph, agents, resources, edges.in_order(), folds, labels)
+        edges.add(key := Key(edge.kind, source, target, None, edge.ending), edge.order, edge.actions, edge.count)
+        if edge.resource:
+            met_at[edge.resource].append(key)
+    places: dict[Key, dict[str, None]] = defaultdict(dict)
+    for each in ranked:
+        for key in met_at.get(each.id, ()):
+            places[key]["git's own files" if ranks[each.id] == _Rank.GITS_OWN else each.label] = None
+    listed_places = {key: list(found) for key, found in places.items()}
+    return Picture(graph, agents, resources, edges.in_order(), folds, labels, listed_places)
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def _ranks(graph: Graph) -> dict[str, int]:
-    ranks = {each.id: _SHARED if each.is_shared else _REST for each in graph.resources}
-    by_kind = {
-        "conflict": _CONFLICT,
-        "read-after-write": _HANDED_OVER,
-        "denied": _DENIED,
-        "connect": _HOST,
-        "write": _WRITTEN,
-    }
+def _ranks(graph: Graph, *, folds_git: bool) -> dict[str, _Rank]:
+    kinds = defaultdict(list)
     for edge in graph.edges:
-        if (resource := resource_of(edge)) and not (edge.kind == "write" and graph.actions[edge.order].is_folder):
-            ranks[resource] = min(ranks[resource], by_kind.get(edge.kind, _REST))
-    return ranks
+        kinds[edge.place].append(edge.kind)
+    return {each.id: _rank(each, kinds[each.id], folds_git) for each in graph.resources}
 
 
-def _git_folders(graph: Graph, ranks: dict[str, int]) -> dict[str, str]:
-    """For each of git's own paths, its folder. A conflict or a denial there is worth seeing."""
-    denied = {edge.target for edge in graph.edges if edge.kind == "denied"}
-    usual = (path for path, rank in ranks.items() if "/.git/" in path and rank != _CONFLICT and path not in denied)
-    return {path: f"/{folder}" for path in usual if (folder := git_folder("", path[1:]))}
+def _rank(resource: Resource, kinds: Sequence[str], folds_git: bool) -> _Rank:
+    if "conflict" in kinds:
+        return _Rank.CONFLICT
+    if resource.kind == "host":
+        return _Rank.SHARED_HOST if resource.is_shared else _Rank.HOST
+    # A change to what the host would run is never folded away as git's.
+    is_telling = "denied" in kinds or ("write" in kinds and role_of(resource.id) in ("hook", "config"))
+    if folds_git and in_git_folder(resource.id) and not is_telling:
+        return _Rank.GITS_OWN
+    if resource.is_shared:
+        if kinds.count("write") > 1:
+            return _Rank.WRITTEN_BY_SEVERAL
+        return _Rank.HANDED_OVER if "read-after-write" in kinds else _Rank.SHARED
+    if "denied" in kinds:
+        return _Rank.DENIED
+    return _Rank.WRITTEN if "write" in kinds and resource.kind == "file" else _Rank.REST
 
 
-def _foremost(resources: list[Resource], ranks: dict[str, int]) -> list[Resource]:
+def _foremost(resources: list[Resource], ranks: dict[str, _Rank]) -> list[Resource]:
     """Within a rank they take turns by who touched them, so that one busy agent does not crowd out the rest."""
     turns: Counter[tuple[object, ...]] = Counter()
 
@@ -141,26 +153,27 @@ def _foremost(resources: list[Resource], ranks: dict[str, int]) -> list[Resource
     return sorted(resources, key=place)
 
 
-def _foremost_agents(graph: Graph, shown: dict[str, Resource], top: int) -> dict[str, Agent]:
-    in_conflict = {agent for edge in graph.edges if edge.kind == "conflict" for agent in agents_of(edge)}
+def _foremost_agents(graph: Graph, shown: dict[str, Resource], most: int | None) -> dict[str, Agent]:
+    in_conflict = {agent for edge in graph.edges if edge.kind == "conflict" for agent in edge.agents}
     in_sight = {agent for each in shown.values() for agent in each.agents}
 
     def place(agent: Agent) -> tuple[bool, ...]:
         return agent.role != "chosen", agent.role != "family", agent.id not in in_conflict, agent.id not in in_sight
 
-    kept = {agent.id for agent in sorted(graph.agents, key=place)[:top]}
+    kept = {agent.id for agent in sorted(graph.agents, key=place)[:most]}
     return {agent.id: agent for agent in graph.agents if agent.id in kept}
 
 
 def _whereabouts(resources: list[Resource]) -> str:
-    """Each is counted under its first folder below the workspace, or elsewhere under its own."""
+    """Each is counted under its git folder, its first folder below the workspace, or elsewhere under its own."""
 
     def place(resource: Resource) -> str:
         if resource.kind == "host":
-            return "hosts"
-        folder = split(resource.label)[0]
-        return f"in {folder if folder.startswith('/') else folder.partition('/')[0] or '.'}/"
+            return "on the network"
+        above, git, _ = f"/{resource.label}".partition("/.git/")
+        folder = f"{above}/.git"[1:] if git else split(resource.label)[0]
+        return f"in {folder if git or folder.startswith('/') else folder.partition('/')[0] or '.'}/"
 
     places = Counter(map(place, resources)).most_common()
-    rest = sum(count for _, count in places[_FOLDERS_NAMED:])
-    return ", ".join(f"{count:,} {where}" for where, count in (*places[:_FOLDERS_NAMED], ("elsewhere", rest)) if count)
+    rest = "elsewhere", sum(count for _, count in places[_FOLDERS_NAMED:])
+    return ", ".join(f"{count:,} {where}" for where, count in (*places[:_FOLDERS_NAMED], rest) if count)

@@ -1,6 +1,6 @@
 """A picture as lines for a terminal. The screen makes each piece inert."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
@@ -15,7 +15,7 @@ Line = Sequence[Piece]
 _STYLES = {"write": "green", "connect": "magenta", "denied": "red", "conflict": "red", "read-after-write": "cyan"}
 # Of a long story, this many turns are told from each end.
 _TURNS_AT_EACH_END = 6
-_MOST_MEETINGS = 40
+_MOST_DEEDS, _MOST_MEETINGS = 6, 40
 _WIDEST_COLUMN = 48
 
 
@@ -62,8 +62,10 @@ def _agents(picture: Picture) -> Iterator[Line]:
     names = ["  " * picture.depth(agent) + agent.label for agent in agents]
     width = _width(names)
     for agent, name in zip(agents, names, strict=True):
-        facts = "  ".join(filter(None, (*agent.workspaces[:1], standing(agent) and f"({standing(agent)})")))
-        yield [(f"{name:<{width}}", "bold"), "  ", (f"{agent.id[:SHORT_ID]:<{SHORT_ID}}", "yellow"), f"  {facts}"]
+        elsewhere = (f"in {first}" for first in agent.workspaces[:1] if first != picture.graph.workspace)
+        facts = ", ".join(filter(None, (standing(agent), *elsewhere)))
+        interval = "" if agent.role == "outside" else agent.id[:SHORT_ID]
+        yield [(f"{name:<{width}}", "bold"), "  ", (f"{interval:<{SHORT_ID}}", "yellow"), facts and f"  {facts}"]
 
 
 def _story(picture: Picture, edges: list[Edge], is_whole: bool) -> Iterator[Line]:
@@ -80,9 +82,10 @@ def _story(picture: Picture, edges: list[Edge], is_whole: bool) -> Iterator[Line
             continue
         line: list[Piece] = [f"  {place + 1:>{len(str(len(turns)))}}. {picture.agents[agent].label:<{width}}  "]
         deeds = [f"{kind} ({why})" if kind == "denied" and (why := actions[n].reason) else kind for n, _, kind in own]
-        # An agent that goes back and forth is summed up.
-        for number, deed in enumerate(dict.fromkeys(deeds)):
-            line += [", " * bool(number), (deed + _times(deeds.count(deed)), _STYLES.get(deed.split()[0], ""))]
+        runs = [(deed, len(list(same))) for deed, same in groupby(deeds)]
+        # An agent that keeps going back and forth is summed up.
+        for number, (deed, count) in enumerate(runs if len(runs) <= _MOST_DEEDS else Counter(deeds).items()):
+            line += [", " * bool(number), (deed + _times(count), _STYLES.get(deed.split()[0], ""))]
         yield [*line, (f"  {_records(picture, [step[0] for step in own])}", "dim")]
 
 
@@ -97,10 +100,10 @@ def _meetings(picture: Picture, is_whole: bool) -> Iterator[Line]:
     foremost = sorted(edges, key=lambda edge: kinds.index(edge.kind))[: None if is_whole else _MOST_MEETINGS]
     width = _width([edge.kind for edge in foremost])
     for edge in sorted(foremost, key=lambda edge: edge.order):
-        place = f"{picture.resources[edge.resource].label}: " if edge.resource else ""
+        where = f": {listed(picture.where(edge))}" if picture.where(edge) else ""
         yield [
             (f"{edge.kind:<{width}}", _STYLES.get(edge.kind, "")),
-            f"  {place}{picture.meeting(edge)}{_times(edge.count)}",
+            f"  {picture.meeting(edge)}{_times(edge.count)}{where}",
             (f"  {_records(picture, edge.actions)}", "dim"),
         ]
     if len(edges) > len(foremost):
@@ -126,6 +129,6 @@ def _summed_up(picture: Picture, resources: list[str], touches: dict[str, list[E
 
 def _folds(picture: Picture, touches: dict[str, list[Edge]]) -> Iterator[Line]:
     for fold, holds in picture.folds.items():
-        yield [(picture.agents.get(fold) or picture.resources[fold]).label, (f", {holds}", "dim")]
+        yield [(picture.agents.get(fold) or picture.resources[fold]).label, (f": {holds}", "dim")]
         if touches[fold]:
             yield ["  ", *_deeds(picture, touches[fold])]

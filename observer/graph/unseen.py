@@ -52,6 +52,7 @@ def unseen_by(participants: Sequence[Participant], actions: Sequence[Action]) ->
             what = _CHANNELS.get(limit) or LIMITS_OF_CLAIM.get(limit, limit)
             yield Unseen(limit, what, [each.id for each in limited], places)
     yield Unseen("metadata", "listings, attributes, locks, and reads of a version after the first")
+    yield Unseen("bystanders", "reads by people, by programs outside a run, and by read-only runs that changed nothing")
     yield Unseen("between-intervals", "edits while no interval was open: their versions have no writer")
 
 

@@ -24,7 +24,7 @@ _EXCLUDE = ".git/info/exclude"
 _PATHS_PER_QUESTION = 500
 
 
-def git_folder(workspace: str, path: str) -> str | None:
+def _git_folder(workspace: str, path: str) -> str | None:
     # What would run on the host is always shown.
     if role_of(f"{workspace}/{path}") in ("hook", "config", "commondir"):
         return None
@@ -37,7 +37,7 @@ def folds(client: Client, scope: Scope, paths: Iterable[str]) -> dict[str, tuple
     """For each path that is folded: the folder or file that stands for it, and why."""
     folded, rest = {}, []
     for path in dict.fromkeys(paths):
-        if folder := git_folder(scope.workspace, path):
+        if folder := _git_folder(scope.workspace, path):
             folded[path] = folder, "git's own"
         elif "/.git/" not in f"/{path}/" and not path.endswith(".gitignore"):
             rest.append(path)

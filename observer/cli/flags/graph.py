@@ -14,6 +14,6 @@ def graph(parser: Parser) -> None:
     add("--since", type=values.time, metavar="TIME", help="such as 2h, '3 days ago', yesterday or 2027-01-31")
     add("--history", action="store_true", help="all of it")
     add = parser.add_argument_group("folding (JSON is never folded)").add_mutually_exclusive_group().add_argument
-    add("--top", type=values.count, metavar="N", help="show N resources and N agents (default: 20)")
+    add("--top", type=values.count, metavar="N", help="show N resources, and twice as many agents (default: 12)")
     add("--all", action="store_true", help="fold nothing")
     _screen(parser)

@@ -11,11 +11,13 @@ const EDGE_TONES = {
 };
 const MEETINGS = ["delegation", "read-after-write", "conflict"];
 // In pixels.
-const SIZES = { gap: 8, port: 22, resource: 30, noted: 46, agent: 46, loopPort: 10, lane: 13, loops: 190, spread: 56 };
+const SIZES = { gap: 8, port: 22, resource: 30, noted: 46, agent: 46, loopPort: 10, lane: 13, loops: 190, spread: 84 };
 
 const isTouch = (edge) => !MEETINGS.includes(edge.kind);
 const edgeClasses = (edge) => `${EDGE_TONES[edge.kind]}.${edge.kind}`;
 const timesText = (count) => (count > 1 ? ` ×${number(count)}` : "");
+const edgeText = ({ place, text, count, resource = "" }) => `${place}. ${text}${timesText(count)} ${resource}`.trim();
+const ordinal = (edge) => element("span.ordinal", String(edge.place));
 
 function shape(kind, attributes, ...children) {
   const [tag, ...classes] = kind.split(".");
@@ -43,26 +45,22 @@ const bottomOf = (boxes) => (boxes.length ? boxes.at(-1).top + boxes.at(-1).heig
 /** The height at which one of `all` meets its box. */
 const portOf = ({ top, height }, all, one, step) => top + height / 2 + step * (all.indexOf(one) - (all.length - 1) / 2);
 
-/** One loop for all the edges of one kind from one agent to another. Short loops get the inner lanes. */
+/** The edges between agents. Short loops get the inner lanes. */
 function loopsOf(edges) {
-  const loops = new Map();
-  for (const edge of edges.filter((each) => !isTouch(each))) {
-    const name = [edge.kind, edge.source, edge.target].join();
+  const loops = edges.filter((edge) => !isTouch(edge)).map((edge) => {
     const [low, high] = [edge.source, edge.target].sort((one, other) => one - other);
-    if (!loops.has(name)) loops.set(name, { ...edge, low, high, edges: [] });
-    loops.get(name).edges.push(edge);
-  }
+    return { ...edge, low, high };
+  });
   const lanes = [];
   const weight = (loop) => (loop.kind === "delegation" ? -1 : loop.high - loop.low);
   // A parent's delegations branch from one trunk.
   const fits = (loop, other) => other.high < loop.low || loop.high < other.low || trunkOf(loop) === trunkOf(other);
-  const sorted = [...loops.values()].sort((one, other) => weight(one) - weight(other));
-  for (const loop of sorted) {
+  for (const loop of loops.sort((one, other) => weight(one) - weight(other))) {
     loop.lane = lanes.findIndex((lane) => lane.every((other) => fits(loop, other)));
     if (loop.lane < 0) loop.lane = lanes.push([]) - 1;
     lanes[loop.lane].push(loop);
   }
-  return { loops: sorted, lanes: lanes.length };
+  return { loops, lanes: lanes.length };
 }
 
 const trunkOf = (loop) => (loop.kind === "delegation" ? `from ${loop.source}` : loop);
@@ -83,7 +81,7 @@ function loopPath(right, left, from, to) {
 }
 
 /**
- * `bind(part, edges)` makes a part open those edges' records, and `point(part, edges)` makes it pick them out.
+ * `bind(part, edge)` makes a part open that edge's records, and `point(part, edges)` makes it pick those out.
  * Only text is HTML, and only lines are SVG.
  */
 function drawingOf({ agents, resources, edges }, bind, point) {
@@ -98,10 +96,11 @@ function drawingOf({ agents, resources, edges }, bind, point) {
   const agentBoxes = stacked(heights, gap, Math.max(0, Math.min(gap, room / agents.length) / 2));
   const height = Math.max(bottomOf(agentBoxes), bottomOf(resourceBoxes));
 
-  function line(own, d, ...more) {
-    const hint = shape("title", {}, own.map((edge) => `${edge.text} ${edge.resource ?? ""}`).join("\n"));
+  function line(edge, d, ...more) {
+    const hint = shape("title", {}, edgeText(edge));
     const parts = [hint, shape("path.reach", { d }), shape("path.stroke", { d }), ...more];
-    return bind(shape(`g.edge.${edgeClasses(own[0])}`, {}, ...parts), own);
+    const isFaint = isTouch(edge) && resources[edge.target].kind === "fold";
+    return bind(shape(`g.edge.${edgeClasses(edge)}${isFaint ? ".to-fold" : ""}`, {}, ...parts), edge);
   }
 
   const width = Math.min(SIZES.loops, lanes && 16 + lanes * SIZES.lane);
@@ -111,7 +110,7 @@ function drawingOf({ agents, resources, edges }, bind, point) {
     );
     const left = width - 20 - (loop.lane * (width - 16)) / lanes;
     const head = shape("path.head", { d: `M${width},${to} l-7,-3.5 v7 z` });
-    return line(loop.edges, loopPath(width, left, from, from === to ? to + 8 : to), head);
+    return line(loop, loopPath(width, left, from, from === to ? to + 8 : to), head);
   });
 
   const leaving = agents.map((_, at) => touches.flat().filter((edge) => edge.source === at));
@@ -119,12 +118,13 @@ function drawingOf({ agents, resources, edges }, bind, point) {
   const touchLines = touches.flat().map((edge) => {
     const [box, all] = [agentBoxes[edge.source], leaving[edge.source]];
     const [from, to] = [portOf(box, all, edge, Math.min(5, (box.height - 16) / all.length)), arrival(edge)];
-    return line([edge], `M0,${from} C50,${from} 50,${to} 100,${to}`);
+    return line(edge, `M0,${from} C50,${from} 50,${to} 100,${to}`);
   });
   const handles = touches.flat().map((edge) => {
-    const handle = element(`button.handle.${edgeClasses(edge)}`, ordinal(edge), edge.kind + timesText(edge.count));
-    withAttributes(handle, { "aria-label": `${edge.place}. ${edge.text} ${edge.resource}${timesText(edge.count)}` });
-    return positioned(bind(named(edge.key, handle), [edge]), { top: arrival(edge) - 10 });
+    const words = [element("bdi", agents[edge.source].label), element("span", edge.kind + timesText(edge.count))];
+    const handle = element(`button.handle.${edgeClasses(edge)}`, ordinal(edge), words);
+    withAttributes(handle, { "aria-label": edgeText(edge) });
+    return positioned(bind(named(edge.key, handle), edge), { top: arrival(edge) - 10 });
   });
 
   function box(kind, { label, note }, title, place, own) {
@@ -151,5 +151,3 @@ function drawingOf({ agents, resources, edges }, bind, point) {
   ];
   return element("div.drawing", columns);
 }
-
-const ordinal = (edge) => element("span.ordinal", String(edge.place));

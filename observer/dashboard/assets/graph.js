@@ -15,12 +15,18 @@ function attributionOf({ attribution, fraction, unseen }) {
   return element("p.attribution", element("span.meter", share), text);
 }
 
+function edgeWords(edge) {
+  const { kind, text, count, resource } = edge;
+  const where = resource && element("bdi.path.detail", resource);
+  const what = element("span.subject", element("bdi", text), timesText(count), where);
+  return [ordinal(edge), pill(EDGE_TONES[kind], kind), what];
+}
+
 function graphPanel(current) {
   // Others go on after an interval is sealed, so its own revision says too little. Each load makes a new one.
   let asked = null;
   let parts = [];
   let opened = [];
-  let opener = null;
 
   const sheet = element("div");
   const drawer = withAttributes(element("section.drawer"), { "aria-label": "Records of the edge", hidden: "" });
@@ -40,26 +46,22 @@ function graphPanel(current) {
     return part;
   }
 
-  function bind(part, edges) {
-    part.addEventListener("click", () => open(edges, part.dataset.name));
-    return point(part, edges);
+  function bind(part, edge) {
+    part.addEventListener("click", () => open(edge));
+    return point(part, [edge]);
   }
 
   function close() {
     drawer.hidden = true;
+    for (const { key } of opened) sheet.querySelector(`[data-name="${key}"]`)?.focus();
     mark("opened", (opened = []));
-    if (opener) sheet.querySelector(`[data-name="${opener}"]`)?.focus();
   }
 
-  async function open(edges, name) {
-    [opened, opener] = [edges, name];
-    mark("opened", edges);
-    const [first] = edges;
-    const places = edges.map((edge) => edge.resource).filter(Boolean);
+  async function open(edge) {
+    mark("opened", (opened = [edge]));
     const heading = element(
-      "header",
-      pill(EDGE_TONES[first.kind], first.kind),
-      element("bdi.subject", first.text, " ", element("span.path", places.join(", "))),
+      `header.${EDGE_TONES[edge.kind]}`,
+      edgeWords(edge),
       withAttributes(button("turn", close, "✕"), { "aria-label": "Close" }),
     );
     const body = element("div", remark("Loading…"));
@@ -67,23 +69,18 @@ function graphPanel(current) {
     drawer.hidden = false;
     heading.focus({ preventScroll: true });
     try {
-      const answers = await Promise.all(edges.map(({ key }) => askAbout(asked, "edge", { key })));
+      const { events, left_out } = await askAbout(asked, "edge", { key: edge.key });
       const list = pagedList({ row: (event) => eventRow("edge", event), text: eventText, empty: "No record." });
-      const leftOut = answers.reduce((sum, answer) => sum + answer.left_out, 0);
-      const cut = `${plural(leftOut, "record")} left out in the middle: see \`observer graph --json\`.`;
-      list.show(answers.flatMap((answer) => answer.events));
-      fill(body, leftOut > 0 && remark(cut), list.node);
+      const cut = `${plural(left_out, "row")} left out in the middle: see \`observer graph --json\`.`;
+      list.show(events);
+      fill(body, left_out > 0 && remark(cut), list.node);
     } catch (error) {
       fill(body, failure(error));
     }
   }
 
-  function meetingRow(edge) {
-    const { kind, text, count, resource } = edge;
-    const what = element("bdi.subject", text + timesText(count), " ", resource && pathText(resource));
-    const row = element(`button.row.${EDGE_TONES[kind]}`, ordinal(edge), pill(EDGE_TONES[kind], kind), what);
-    return bind(named(edge.key, row), [edge]);
-  }
+  const meetingRow = (edge) =>
+    bind(named(edge.key, element(`button.row.${EDGE_TONES[edge.kind]}`, edgeWords(edge))), edge);
 
   function load() {
     const { id, revision } = current();
