@@ -1,10 +1,9 @@
 """Which records a graph is drawn from. It reads windows and asks the index, and never walks a history."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
 
 from msgspec.structs import replace
 
@@ -39,9 +38,8 @@ class _Spans:
     def without(self, window: range) -> list[range]:
         """The parts of `window` that lie in none."""
         parts, start = [], window.start
-        for span in islice(self.spans, bisect_right(self.spans, start, key=lambda span: span.stop), None):
-            if span.start >= window.stop:
-                break
+        first = bisect_right(self.spans, window.start, key=lambda span: span.stop)
+        for span in self.spans[first : bisect_left(self.spans, window.stop, key=lambda span: span.start)]:
             parts.append(range(start, span.start))
             start = span.stop
         return list(filter(None, (*parts, range(start, window.stop))))

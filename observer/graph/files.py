@@ -20,6 +20,8 @@ class Draft:
 
     agent: str
     path: str
+    # The action that gave it this path.
+    placed: int
 
 
 @dataclass(slots=True)

@@ -87,7 +87,11 @@ class _Linker:
 
     def finish(self) -> list[Edge]:
         for number, kind, path, draft in self._on_drafts:
-            self._touch(number, kind if draft.path == path else "write", draft.path)
+            if draft.path == path:
+                self._touch(number, kind, path)
+            else:
+                # The rename is the one write. What was done under the old name only shows how it came about.
+                self._edges.add(Key("write", draft.agent, draft.path), draft.placed, [number], count=0)
         return self._edges.in_order()
 
     def _touch(self, number: int, kind: EdgeKind, path: str, file: File | None = None) -> None:
@@ -133,7 +137,7 @@ class _Linker:
         if action.to:
             version = self._move(number, action, file, version)
         elif action.is_new and action.op == "write" and action.agent != OUTSIDE and not action.traced:
-            file.draft = Draft(action.agent, path)
+            file.draft = Draft(action.agent, path, number)
         self._touch(number, "write", path, file)
         if action.op in ("chmod", "touch"):
             return
@@ -157,10 +161,11 @@ class _Linker:
     def _move(self, number: int, action: Action, target: File, version: Version | None) -> Version | None:
         """The version keeps its writer. Where no record shows one, the mover stands in."""
         source = self._top.at(action.path)
-        if source.draft and source.draft.agent == action.agent:
-            source.draft.path = action.to
+        if source.draft and source.draft.agent == action.agent and action.to not in action.traced:
+            source.draft.path, source.draft.placed = action.to, number
         else:
-            self._touch(number, "write", action.path, source)
+            self._touch(number, "write", action.path)
+            source.draft = None
         if version and source.current and source.current.sha256 == version.sha256:
             version = version._replace(written=source.current.written)
         source.hold(None, number)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from broker.git_guard import in_git_folder, role_of
 from journal.paths import below, split
-from observer.cli.output import listed
+from observer.cli.output import listed, plural
 from observer.graph.linking import Edges, Key
 from observer.graph.model import Agent, Edge, Graph, Resource, Unseen
 
@@ -20,7 +20,7 @@ _FOLDERS_NAMED = 3
 _MEETINGS = {
     "delegation": "{source} delegated to {target}",
     "read-after-write": "{target} read what {source} wrote",
-    "prevented": "{target} was kept from overwriting a change by {source}",
+    "prevented": "{target} could not overwrite a change by {source}",
     "lost": "{target} overwrote a change by {source} without having read it",
     "displaced": "{target} and {source} wrote at once, and the displaced version is stored",
 }
@@ -93,7 +93,7 @@ def picture_of(graph: Graph, top: int | None = DEFAULT_TOP) -> Picture:
     stands_for, folds = {agent: _MORE_AGENTS for agent in labels if agent not in agents}, {}
     if stands_for:
         folds[_MORE_AGENTS] = listed([labels[agent] for agent in stands_for])
-        agents[_MORE_AGENTS] = Agent(_MORE_AGENTS, "", f"{len(stands_for):,} more of the agents", "fold")
+        agents[_MORE_AGENTS] = Agent(_MORE_AGENTS, "", plural(len(stands_for), "more agent"), "fold")
     groups = defaultdict(list)
     for each in ranked[len(resources) :]:
         fold = _GIT if ranks[each.id] == _Rank.GITS_OWN else _MORE_SHARED if each.is_shared else _MORE_PRIVATE

@@ -71,7 +71,13 @@ def _agents(picture: Picture) -> Iterator[Line]:
 def _story(picture: Picture, edges: list[Edge], is_whole: bool) -> Iterator[Line]:
     """A line for each turn: what one agent did until another came."""
     actions = picture.graph.actions
-    steps = sorted((number, edge.source, edge.kind) for edge in edges for number in edge.actions)
+    # What was done to a temporary file is no turn at its target.
+    steps = sorted(
+        (number, edge.source, edge.kind)
+        for edge in edges
+        for number in edge.actions
+        if edge.target in (actions[number].path, actions[number].to)
+    )
     turns = [(agent, list(own)) for agent, own in groupby(steps, lambda step: step[1])]
     left_out = range(0) if is_whole else range(_TURNS_AT_EACH_END, len(turns) - _TURNS_AT_EACH_END)
     width = _width([picture.agents[edge.source].label for edge in edges])

@@ -69,15 +69,16 @@ def test_a_family_with_its_conflicts_and_what_it_hides(site):
     ]
     assert graph.edges("read-after-write") == [("inner", "lead", "keys")]
     assert set(graph.resources) == {"keys", "mine", "notes"}
+    assert [op for _, op, _ in graph.behind("write", "inner", "keys")] == ["write", "rename"]
     counted = graph["attribution"]
     assert counted["without"] == {"delegate": 4}
     assert counted["fraction"] == (len(graph["actions"]) - 4) / len(graph["actions"])
     assert graph.unseen["pipes"] == {"lead", "first", "inner"}
     assert "lead" in graph.unseen["scratch"] and "careless" not in graph.unseen["scratch"]
     text = site("graph", inner).stdout
-    assert re.search(r"keys\n.*lead +read.*\n.*inner +write.*\n.*lead +denied \(stale\), read", text)
+    assert re.search(r"keys\n.*lead +read.*\n.*inner +write  record \d+\n.*lead +denied \(stale\), read", text)
     for part in (
-        "lead was kept from overwriting a change by inner: keys",
+        "lead could not overwrite a change by inner: keys",
         "scratch folders",
         "without one: 4 delegate",
     ):
@@ -188,6 +189,7 @@ def test_many_files_are_folded_and_names_stay_inert(site, client):
     statements = re.sub(r'"(?:[^"\\]|\\.)*"', '""', dot)
     assert "evil" not in statements and r"\\N &amp;lt;" in dot
     assert site("graph", "--all").stdout.count("many/") == 990
+    assert "1 more agent: " in site("graph", "--top", "0").stdout
     assert ".git/objects/1\n" in site("graph", ".git").stdout
 
 

@@ -142,8 +142,9 @@ function drawingOf({ agents, resources, edges }, bind, point) {
     return box(kind, resource, title, resourceBoxes[at], touches[at]);
   });
   const stretched = { viewBox: `0 0 100 ${height}`, preserveAspectRatio: "none", height, "aria-hidden": true };
+  const isCrowded = lanes * SIZES.lane > SIZES.loops;
   const columns = [
-    shape("svg.loops", { width, height, "aria-hidden": true }, ...loopLines),
+    shape(isCrowded ? "svg.loops.crowded" : "svg.loops", { width, height, "aria-hidden": true }, ...loopLines),
     element("div.column", agentNodes),
     shape("svg.touches", stretched, ...touchLines),
     arrowKeys(element("div.column.handles", handles), ".handle", "ArrowUp", "ArrowDown"),
