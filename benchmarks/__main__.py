@@ -5,7 +5,21 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from benchmarks import commands, filesystems, gate, harness, mcp, notes, receipts, review, system, witnessing, writes
+from benchmarks import (
+    commands,
+    filesystems,
+    gate,
+    graph,
+    harness,
+    mcp,
+    notes,
+    receipts,
+    review,
+    system,
+    together,
+    witnessing,
+    writes,
+)
 
 
 def main() -> None:
@@ -20,6 +34,8 @@ def main() -> None:
         "growth": lambda: review.growth(scratch, large()),
         "log": lambda: witnessing.long_logs(scratch),
         "evidence": lambda: commands.evidence(scratch, small()),
+        "together": lambda: together.together(scratch),
+        "graph": lambda: graph.graphs(scratch),
         "receipts": lambda: receipts.receipts(scratch),
         "notes": lambda: notes.notes(scratch),
         "mcp": lambda: mcp.tools(scratch),

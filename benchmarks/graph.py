@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.harness import fresh_broker, observer, peak_megabytes, ratio, row, seconds, spread, table
-from benchmarks.review import _fill, _peak_of
+from benchmarks.review import fill_history, peak_of
 from observer import Client
 
 _ROUNDS, _BATCH = 5, 1000
@@ -31,7 +31,7 @@ def _large_run(folder: Path, files: int) -> tuple[dict[str, list[float]], float,
         observer("run", "--", "sh", "-c", "find . -type f -exec cat {} + | wc -l >count", cwd=tree)
         # So that the broker's peak is the graph's, and not the run's.
         observer("broker", "stop", cwd=tree)
-        command = _peak_of(("graph",), tree)
+        command = peak_of(("graph",), tree)
         broker = peak_megabytes(int(observer("broker", "status", cwd=tree).split()[1]))
         return {name: _times(tree, options) for name, options in _FORMS.items()}, command, broker
 
@@ -39,7 +39,7 @@ def _large_run(folder: Path, files: int) -> tuple[dict[str, list[float]], float,
 def _after_history(folder: Path, intervals: int) -> list[float]:
     tree = folder / "tree"
     tree.mkdir(parents=True)
-    _fill(folder / "state", tree, intervals, 1000)
+    fill_history(folder / "state", tree, intervals, 1000)
     with fresh_broker(folder):
         observer("run", "--", "sh", "-c", "cat notes.txt 1/1.txt >other.txt", cwd=tree)
         return _times(tree)

@@ -29,7 +29,7 @@ _COMMANDS = {
 }
 
 
-def _fill(state: Path, tree: Path, intervals: int, records: int) -> None:
+def fill_history(state: Path, tree: Path, intervals: int, records: int) -> None:
     """By the keeper itself, since a socket would take three times as long. Only the first record names the notes."""
     peer, numbers = Peer(os.getuid(), os.getgid(), os.getpid(), None), count()
     state.mkdir(mode=0o700)
@@ -48,7 +48,7 @@ def _fill(state: Path, tree: Path, intervals: int, records: int) -> None:
             workspace.seal(interval)
 
 
-def _peak_of(arguments: tuple[str, ...], tree: Path) -> float:
+def peak_of(arguments: tuple[str, ...], tree: Path) -> float:
     with subprocess.Popen([OBSERVER, *arguments], cwd=tree, stdout=subprocess.DEVNULL) as process:
         held = 0.0
         while process.poll() is None:
@@ -60,7 +60,7 @@ def _peak_of(arguments: tuple[str, ...], tree: Path) -> float:
 def _measure(folder: Path, intervals: int, records: int) -> tuple[dict[str, list[float]], float, float]:
     tree = folder / "tree"
     tree.mkdir(parents=True)
-    _fill(folder / "state", tree, intervals, records)
+    fill_history(folder / "state", tree, intervals, records)
     times, peak = {name: list[float]() for name in _COMMANDS}, 0.0
     with fresh_broker(folder) as pid:
         for number in range(_ROUNDS + 1):
@@ -69,7 +69,7 @@ def _measure(folder: Path, intervals: int, records: int) -> tuple[dict[str, list
                 if number:
                     times[name].append(seconds(partial(observer, *arguments, cwd=tree)))
                 else:
-                    peak = max(peak, _peak_of(arguments, tree))
+                    peak = max(peak, peak_of(arguments, tree))
         peak = max(peak, peak_megabytes(pid))
         return times, peak, seconds(partial(observer, "gc", "--before", "0s", cwd=tree))
 

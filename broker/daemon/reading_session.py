@@ -165,17 +165,14 @@ class ReadingSession(Session):
         top = await self._describe(workspace, request.interval)
         while parent := top.summary.authority.parent:
             top = await self._describe(workspace, parent.interval)
-        agents, firsts = [], [top.summary.id]
-        for first in firsts:
+        agents = []
+        for first in await self._in_thread(log.family_of, top.summary.id):
             parts = await self._describe_run(workspace, first)
             _require_sealed(parts)
             # Else this reader would get another chain under the same id than one who sees it all.
             if len(parts) < sum(bool(log.commitments(interval, 1)) for interval in parts[0].summary.run):
                 raise Refused(f"the run of interval {first} has workspaces whose history you may not read")
             agents.append(parts)
-            allowed = await self._in_thread(statements.delegates_of, parts[0].stored)
-            # A launch can fail after it was allowed.
-            firsts += (delegate for delegate in allowed if log.commitments(delegate, 1))
         stored = [[part.stored for part in parts] for parts in agents]
         return await self._stream(summary_of(agents[0]), statements.receipts(stored, log))
 

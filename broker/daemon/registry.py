@@ -213,7 +213,9 @@ class Registry:
         """It blocks. An id is found from any folder, and one that the peer may not read is as good as none."""
         is_visible = self.visible_to(peer)
         if not selector:
-            found = self.home.log.commitments_in(self.access.place_of(peer, workspace), 1, is_visible)
+            # A delegate is a part of its parent's run.
+            place = self.access.place_of(peer, workspace)
+            found = self.home.log.commitments_in(place, 1, lambda logged: not logged.parent and is_visible(logged))
             if not found:
                 raise Refused(f"{workspace} has no interval yet: `observer run` or `observer open` makes one")
         else:

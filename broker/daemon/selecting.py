@@ -74,7 +74,7 @@ class Selector:
         return Selected([Scope(part.workspace, part.interval) for _, part in parts], description), parts
 
     def _intervals(self, selection: Selection, chain: Readable, logged: Logged) -> tuple[str, list[str]]:
-        """A run brings those of its other workspaces along."""
+        """A run brings those of its other workspaces and of its delegates along."""
         if selection.after is not None:
             if selection.after >= chain.length:
                 raise WrongCall(f"there is no record {selection.after}: the last is {chain.length - 1}")
@@ -89,7 +89,10 @@ class Selector:
         if not chosen:
             raise Refused(f"{logged.workspace} has no interval by '{selection.agent}': `observer log` lists the names")
         which = f"interval {chosen[0].interval[:_SHORT_ID]}" if len(chosen) == 1 else f"{len(chosen)} intervals"
-        return f"{which} by {chosen[0].authority.name}", [i for each in chosen for i in (each.interval, *each.run)]
+        own = dict.fromkeys(interval for each in chosen for interval in (each.interval, *each.run))
+        family = [member for interval in own for member in self._registry.home.log.family_of(interval)]
+        whose = chosen[0].authority.name + ("" if own.keys() >= set(family) else " and its delegates")
+        return f"{which} by {whose}", family
 
     async def _parts(self, first: str, intervals: list[str], selection: Selection) -> list[tuple[Readable, Part]]:
         is_visible, log = self._registry.visible_to(self._peer), self._registry.home.log

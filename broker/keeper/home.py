@@ -87,14 +87,15 @@ class Home:
 
     def publish(self, source: Journal, interval: str) -> None:
         """Enter in the log what a journal holds of an interval."""
-        workspace = ""
+        authority = None
         for name, kind in _LEAF_KINDS.items():
             if signed := source.signed(kind, interval):
-                workspace = workspace or commitment_in(signed).authority.workspace
+                authority = authority or commitment_in(signed).authority
                 self.log.append(
                     Leaf(name, interval, signed.digest(name)),
-                    workspace,
+                    authority.workspace,
                     Place(source.header.workspace, source.header.owner),
+                    authority.parent.interval if authority.parent else None,
                 )
 
 

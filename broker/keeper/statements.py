@@ -11,12 +11,11 @@ from journal.errors import Refused
 from journal.receipts.deeds import Teller
 from journal.receipts.shapes import MAX_RECEIPTS
 from journal.receipts.writer import chain_lines
-from journal.records import Delegation
 from journal.statements.audit_writer import audit_statements
 from journal.statements.effect_writer import effect_statement
 from journal.statements.envelope import enveloped
 from journal.statements.window import Window
-from journal.storage.archive import Archive, decode_record
+from journal.storage.archive import Archive
 from journal.storage.frames import Kind
 from journal.storage.history import History
 from journal.storage.logstore import LogStore
@@ -46,14 +45,6 @@ def audit_records(archive: Archive, interval: str, end: int, log: LogStore) -> I
     signer = log.keys.signer
     for payload in audit_statements(_window(archive, interval, end, log), log.origin, clock.now()):
         yield from enveloped(payload, signer)
-
-
-def delegates_of(first: Stored) -> list[str]:
-    """Those that a run was allowed to start, which its first interval records."""
-    with closing(Archive.for_reading(first.folder)) as archive:
-        records = (data for data in archive.window(first.interval, first.end) if b'"delegation"' in data)
-        events = (decode_record(data).event for data in records)
-        return [each.delegate for each in events if isinstance(each, Delegation) and each.interval == first.interval]
 
 
 def receipts(agents: Sequence[Sequence[Stored]], log: LogStore) -> Iterator[bytes]:

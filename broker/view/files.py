@@ -97,8 +97,12 @@ class Files:
                 guarded |= self._outbox.is_guarded(path)
         if flags & os.O_TRUNC:
             self._check_quota(node, peer, 0)
-            self._begin(node, peer)
-            self._draft(node, empty=True).resize(0)
+            if self._is_empty_and_shared(node):
+                # Lock files are opened so. An append of nothing needs no reservation, and wipes out nobody's bytes.
+                self._draft(node, empty=True).must_append = True
+            else:
+                self._begin(node, peer)
+                self._draft(node, empty=True).resize(0)
             self.backing.to_rebind.add(node)
             self._changed(node, peer)
         else:
@@ -108,6 +112,12 @@ class Files:
                 self._note_read(node, peer)
                 self._expect_reading(node, access)
         return self._new_handle(node, peer, flags, guarded)
+
+    def _is_empty_and_shared(self, node: Node) -> bool:
+        if node.size or not self._updates.is_shared:
+            return False
+        self.backing.make_current(node)
+        return node.sha256 == _EMPTY
 
     def _expect_reading(self, node: Node, access: int) -> None:
         """Reading an empty file or a cached page takes no request. Opening for a lock is no reading."""

@@ -27,7 +27,7 @@ class _Snapshot(Struct):
     root: str
 
 
-def _prefix(kind: bytes, path: str) -> bytes:
+def key_prefix(kind: bytes, path: str) -> bytes:
     """Two paths may share one. A reader looks into the record."""
     return kind + blake2b(path.encode(), digest_size=8).digest()
 
@@ -35,10 +35,10 @@ def _prefix(kind: bytes, path: str) -> bytes:
 def keys_of_record(record: Record) -> Iterator[bytes]:
     number = record.seq.to_bytes(8)
     if isinstance(record.event, Reads):
-        yield from (_prefix(READ, path) + number for path, _ in record.event.files)
+        yield from (key_prefix(READ, path) + number for path, _ in record.event.files)
     for change in record.changes:
         kind = MOVED if change.to and is_folder(change.after) else CHANGED
-        yield from (_prefix(kind, path) + number for path in change.paths if change.op != "touch")
+        yield from (key_prefix(kind, path) + number for path in change.paths if change.op != "touch")
 
 
 def key_of_snapshot(payload: bytes) -> bytes:
@@ -72,7 +72,7 @@ class History:
                 seq += 1
 
     def naming(self, kind: bytes, path: str, first: int, last: int, *, newest_first: bool = False) -> Iterator[Record]:
-        positions = self.archive.positions(_prefix(kind, path), first, last, newest_first=newest_first)
+        positions = self.archive.positions(key_prefix(kind, path), first, last, newest_first=newest_first)
         return (decode_record(self.archive.payload(position)) for position in positions if position < self._end)
 
     def tree_at(self, root: str) -> Tree:

@@ -37,6 +37,7 @@ from journal.storage.index import Index
 
 # Keys of the index. All lead to the position of a leaf's frame.
 _BY_NUMBER, _BY_CHAIN, _BY_WORKSPACE, _UNSEALED, _HANDOVERS = b"n", b"j", b"w", b"o", b"h"
+_BY_PARENT = b"p"
 _BY_INTERVAL = {"commitment": b"c", "seal": b"s"}
 
 
@@ -63,6 +64,8 @@ class Logged(msgspec.Struct):
     subtrees: list[bytes]
     owner: int | None = None
     handover: Handover | None = None
+    # Of a delegate: its parent's interval on the same workspace.
+    parent: str | None = None
 
     @property
     def place(self) -> Place:
@@ -161,6 +164,8 @@ class LogStore:
             index.drop(_UNSEALED + interval)
         else:
             index.put(_UNSEALED + interval, position)
+            if logged.parent:
+                index.put(_BY_PARENT + logged.parent.encode() + number, position)
             for path in {logged.workspace, logged.chain}:
                 index.put(_BY_WORKSPACE + Place(path, logged.owner).digest + number, position)
 
@@ -187,12 +192,12 @@ class LogStore:
         if self.has_failed_sync or not self._frames.is_untouched():
             raise Damaged(f"the log in {self._frames.folder} failed or was altered: restart the broker")
 
-    def append(self, leaf: Leaf, workspace: str, chain: Place) -> None:
+    def append(self, leaf: Leaf, workspace: str, chain: Place, parent: str | None = None) -> None:
         """Add the leaf unless it is there."""
         with self._lock:
             self._check_usable()
             if not self._index.get(_BY_INTERVAL[leaf.type] + leaf.interval.encode()):
-                self._add(Logged(leaf, self.size, workspace, chain.path, [], chain.owner))
+                self._add(Logged(leaf, self.size, workspace, chain.path, [], chain.owner, parent=parent))
 
     def hand_over(self, new: Signer) -> None:
         """Make `new` the key, unless it is."""
@@ -260,6 +265,13 @@ class LogStore:
             low, high = (prefix + number.to_bytes(8) for number in (first, self.size if last is None else last))
             found = map(self._read, self._index.between(low, high, descending=False))
             return list(islice((logged for logged in found if logged.place == chain), limit))
+
+    def family_of(self, interval: str) -> list[str]:
+        """It, and its delegates' intervals on the same workspace, each before its own delegates'."""
+        family = [interval]
+        for member in family:
+            family += [logged.leaf.interval for logged in reversed(self._look_up(_BY_PARENT + member.encode()))]
+        return family
 
     def leaves_of(self, chain: Place, first: int) -> list[Leaf]:
         """From leaf number `first` on."""

@@ -1,7 +1,5 @@
 """`observer graph`."""
 
-import os
-import re
 import sys
 from argparse import Namespace
 
@@ -9,6 +7,7 @@ from broker.protocol.graph import AskGraph
 from journal.errors import WrongCall
 from observer.cli import options, output
 from observer.cli.screen import screen_for
+from observer.cli.selecting import interval_and_paths
 from observer.client.blocking import Client
 from observer.client.places import absolute, spelled
 from observer.graph.building import graph_of
@@ -24,7 +23,9 @@ def graph(arguments: Namespace) -> None:
         raise WrongCall("give --dot or --json, and only one of them")
     if arguments.history and (arguments.last is not None or arguments.since):
         raise WrongCall("--history takes every interval, so it goes with neither --last nor --since")
-    interval, paths = _interval_and_paths(arguments)
+    interval, typed = interval_and_paths(arguments)
+    # A path may lie in any workspace.
+    paths = [spelled(options.from_folder(arguments, word)) for word in typed]
     last = _EVERY_INTERVAL if arguments.history else arguments.last
     with Client() as client:
         request = AskGraph(absolute(options.workspace_of(arguments)), interval, last, arguments.since)
@@ -40,14 +41,3 @@ def graph(arguments: Namespace) -> None:
     with screen_for(arguments) as screen:
         for line in lines_of(picture, is_whole=arguments.all):
             screen.say(*line)
-
-
-def _interval_and_paths(arguments: Namespace) -> tuple[str, list[str]]:
-    """As for `show`, except that a path may lie in any workspace."""
-    words, interval = list(arguments.words), ""
-    is_id = words and re.fullmatch("[0-9a-fA-F]{1,32}", words[0])
-    if words and (
-        arguments.paths is not None or (is_id and not os.path.lexists(options.from_folder(arguments, words[0])))
-    ):
-        interval = words.pop(0).lower()
-    return interval, [spelled(options.from_folder(arguments, word)) for word in (*words, *(arguments.paths or ()))]

@@ -94,6 +94,7 @@ def _say_interval(client: Client, summary: Summary, selection: Selection, screen
         (f"{summary.status:<10}", {"complete": "", "open": "cyan", "incomplete": "red"}[summary.status]),
         "  ",
         (summary.name, "bold"),
+        f", delegate of {summary.authority.parent.interval[:SHORT_ID]}" if summary.authority.parent else "",
         f": {counts_text(summary.counts)}{gaps}{unwitnessed(summary)}",
     )
     if arguments.stat:

@@ -55,12 +55,9 @@ def declaration_of(arguments: Namespace) -> "Declaration | None":
 
 
 def grants_of(arguments: Namespace) -> "tuple[SignedGrant, ...]":
-    from journal.files import read_json
-    from journal.grants import MAX_GRANTS_PER_RUN, SignedGrant
+    from observer.client.calls import grants_in
 
-    if len(paths := arguments.grant or ()) > MAX_GRANTS_PER_RUN:
-        raise WrongCall(f"a run can have {MAX_GRANTS_PER_RUN} grants")
-    return tuple(read_json(path, SignedGrant, "grant") for path in paths)
+    return grants_in(arguments.grant or ())
 
 
 def command_of(arguments: Namespace) -> list[str]:

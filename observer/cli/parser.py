@@ -88,7 +88,7 @@ COMMANDS: dict[str, tuple[str, str, Callable[[Parser], object]]] = {
 }
 
 
-_TAKE_PATHS = ("log", "show", "diff", "undo", "completion")
+_TAKE_PATHS = ("log", "show", "diff", "undo", "graph", "completion")
 
 
 def _common(parser: Parser) -> None:

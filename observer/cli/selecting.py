@@ -19,7 +19,7 @@ def path_in_workspace(arguments: Namespace, typed: str) -> str:
     return spelled(path)
 
 
-def selection_of(arguments: Namespace, *, takes_interval: bool = True) -> Selection:
+def interval_and_paths(arguments: Namespace, *, takes_interval: bool = True) -> tuple[str, list[str]]:
     """As with git, the first word is the interval if it looks like one and is no path, and `--` settles it."""
     words, interval = list(arguments.words), ""
     is_settled = arguments.paths is not None
@@ -27,7 +27,12 @@ def selection_of(arguments: Namespace, *, takes_interval: bool = True) -> Select
         looks_like_id = re.fullmatch("[0-9a-fA-F]{1,32}", words[0])
         if is_settled or (looks_like_id and not os.path.lexists(options.from_folder(arguments, words[0]))):
             interval = words.pop(0).lower()
-    paths = [path_in_workspace(arguments, word) for word in (*words, *(arguments.paths or ()))]
+    return interval, [*words, *(arguments.paths or ())]
+
+
+def selection_of(arguments: Namespace, *, takes_interval: bool = True) -> Selection:
+    interval, typed = interval_and_paths(arguments, takes_interval=takes_interval)
+    paths = [path_in_workspace(arguments, word) for word in typed]
     agent, after = getattr(arguments, "agent", None), getattr(arguments, "after", None)
     workspace = absolute(options.workspace_of(arguments))
     return Selection(workspace, interval, agent and spelled(agent), after, () if "" in paths else tuple(paths))

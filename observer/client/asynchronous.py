@@ -88,13 +88,18 @@ class AsyncClient:
 
     @asynccontextmanager
     async def open(
-        self, workspace: AnyPath = ".", *, name: str = "client", **limits: Unpack[calls.Limits]
+        self,
+        workspace: AnyPath = ".",
+        *,
+        name: str = "client",
+        grants: Sequence[AnyPath] = (),
+        **limits: Unpack[calls.Limits],
     ) -> AsyncIterator["AsyncInterval"]:
         """Leaving the block seals, also when it is cancelled."""
-        if run := calls.own_run(await self.connect(), workspace, limits):
+        if (run := calls.own_run(await self.connect(), workspace, limits)) and not grants:
             yield AsyncInterval(self, *run)
             return
-        summary = await self.perform(calls.opening(workspace, name, limits))
+        summary = await self.perform(calls.opening(workspace, name, limits, grants))
         interval = AsyncInterval(self, summary.workspace, summary.id)
         try:
             yield interval

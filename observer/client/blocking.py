@@ -89,11 +89,18 @@ class Client:
             result: T = end.value
             return result
 
-    def open(self, workspace: AnyPath = ".", *, name: str = "client", **limits: Unpack[calls.Limits]) -> "Interval":
+    def open(
+        self,
+        workspace: AnyPath = ".",
+        *,
+        name: str = "client",
+        grants: Sequence[AnyPath] = (),
+        **limits: Unpack[calls.Limits],
+    ) -> "Interval":
         """Open an interval. Inside a run this gives the run's own, which only its launcher seals."""
-        if run := calls.own_run(self.connect(), workspace, limits):
+        if (run := calls.own_run(self.connect(), workspace, limits)) and not grants:
             return Interval(self, *run, seals=False)
-        summary = self.perform(calls.opening(workspace, name, limits))
+        summary = self.perform(calls.opening(workspace, name, limits, grants))
         return Interval(self, summary.workspace, summary.id)
 
     def resume(self, workspace: AnyPath = ".", interval: str = "") -> "Interval":

@@ -1,5 +1,6 @@
 """The calls that both clients make."""
 
+import os
 from collections.abc import Callable, Sequence
 from typing import TypedDict, TypeVar
 
@@ -10,6 +11,7 @@ from broker.protocol.replies import Done, Summary, Welcome
 from journal.authority import Policy, Races
 from journal.entries import Op
 from journal.errors import WrongCall
+from journal.grants import MAX_GRANTS_PER_RUN, SignedGrant
 from journal.paths import below
 from observer.client.core import Call
 from observer.client.places import AnyPath, absolute, spelled, within
@@ -50,13 +52,23 @@ def policy_of(workspace: str, limits: Limits) -> Policy:
         raise WrongCall(f"these limits are not valid: {error}") from None
 
 
+def grants_in(files: Sequence[AnyPath]) -> tuple[SignedGrant, ...]:
+    if isinstance(files, str | bytes) or len(files) > MAX_GRANTS_PER_RUN:
+        raise WrongCall(f"grants are a list of at most {MAX_GRANTS_PER_RUN} files")
+    if not files:
+        return ()
+    from journal.files import read_json
+
+    return tuple(read_json(os.fsdecode(file), SignedGrant, "grant") for file in files)
+
+
 def hello() -> Call[Welcome]:
     return Call(requests.Hello(requests.VERSION), Welcome)
 
 
-def opening(path: AnyPath, name: str, limits: Limits) -> Call[Summary]:
+def opening(path: AnyPath, name: str, limits: Limits, grants: Sequence[AnyPath] = ()) -> Call[Summary]:
     workspace = absolute(path)
-    return Call(requests.Open(workspace, name, policy_of(workspace, limits)), Summary)
+    return Call(requests.Open(workspace, name, policy_of(workspace, limits), grants=grants_in(grants)), Summary)
 
 
 def own_run(welcome: Welcome, path: AnyPath, limits: Limits) -> tuple[str, str] | None:

@@ -186,3 +186,17 @@ def test_sixty_four_runs_at_once_all_seal_and_verify(site):
             client.export((bundle := bytearray()).extend, site.workspace, interval.id)
             seal = verify(bytes(bundle).splitlines(), trust).seal
             assert (seal.status, seal.tally.gaps) == ("complete", [])
+
+
+def test_a_run_is_reviewed_undone_and_admitted_with_its_delegates(site):
+    store = site.store()
+    site.agent("echo 1 >a; observer run --name child -- sh -c 'echo 2 >b; observer run -- touch c'", "--name", "top")
+    assert site.json("show")["name"] == "top"
+    assert all(f"b/{name}" in site("diff").stdout for name in "abc")
+    (site.out / "policy.toml").write_text("")
+    bundles = [site.export(each["id"], name=each["name"]) for each in reversed(site.json("log"))]
+    admit = ("--store", store, "--policy", site.out / "policy.toml")
+    assert "other actors" in site("admit", bundles[0], *admit, status=1).stderr
+    site("admit", *bundles, *admit)
+    site("undo", "--yes")
+    assert list(site.workspace.iterdir()) == []

@@ -96,12 +96,12 @@ def test_a_single_use_grant_for_one_content_allows_just_that(site):
 def test_a_total_holds_across_delegates_runs_and_a_killed_broker(site):
     mandate = grant(site, "--max-bytes", "10")
     site.agent("printf 123 >a; observer run -- sh -c 'printf 123 >b'", "--grant", mandate)
-    site("open", "--grant", mandate)
-    site("write", "c", stdin=b"123")
+    with site.client() as client:
+        client.open(site.workspace, grants=[mandate]).write("c", b"123")
     site.kill_broker()
     site("seal", status=3)
     site.agent("! observer run -- sh -c 'printf 12 | observer write d'; printf 1 >e", "--grant", mandate)
-    assert reasons(site) == ["grant-cap"]
+    assert [row["reason"] for row in site.json("show")["changes"] if "reason" in row] == ["grant-cap"]
     assert site.host("ls") == "a\nb\nc\ne\n"
     assert [each["bytes_written"] for each in site.json("grant", "--list")] == [10]
     assert {row["claim"]: row["result"] for row in site.verify()["claims"]}["total-cap"] == "pass"

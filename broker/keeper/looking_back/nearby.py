@@ -10,7 +10,7 @@ from journal.entries import is_folder
 from journal.paths import ancestors, below, join
 from journal.records import Record
 from journal.storage.archive import Archive, decode_record
-from journal.storage.history import CHANGED, MOVED, READ, _prefix
+from journal.storage.history import CHANGED, MOVED, READ, key_prefix
 
 # How many renames and changes of mode a version is traced back through.
 MAX_HOPS = 64
@@ -86,7 +86,7 @@ class Nearby:
     def _find(
         self, archive: Archive, kind: bytes, path: str, first: int, last: int, most: int, *, back: bool
     ) -> Iterator[int]:
-        return islice(archive.positions(_prefix(kind, path), first, min(last, self._last), newest_first=back), most)
+        return islice(archive.positions(key_prefix(kind, path), first, min(last, self._last), newest_first=back), most)
 
     def _moved(self, archive: Archive, folder: str) -> bool:
         if folder not in self._was_moved:

@@ -11,19 +11,19 @@ def interval(parser: Parser) -> None:
     )
 
 
-def _screen(parser: Parser) -> None:
+def screen(parser: Parser) -> None:
     add = parser.add_argument_group("output").add_argument
     add("--color", "--colour", choices=["auto", "always", "never"], default="auto", help="default: on a terminal")
     add("--no-pager", action="store_true", help="else OBSERVER_PAGER, PAGER or less is used on a terminal")
     add("--date", choices=["relative", "iso"], help="default: relative on a terminal")
 
 
-def _words(parser: Parser, metavar: str = "[INTERVAL] [--] PATH") -> None:
+def words(parser: Parser, metavar: str = "[INTERVAL] [--] PATH") -> None:
     parser.add_argument("words", nargs="*", metavar=metavar, help="only these paths, and what lies below them")
 
 
 def _selection(parser: Parser) -> None:
-    _words(parser)
+    words(parser)
     parser.add_argument("--agent", metavar="NAME", help="in place of INTERVAL: every interval by this name")
     parser.add_argument(
         "--after", type=values.count, metavar="RECORD", help="in place of INTERVAL: all after this record"
@@ -33,11 +33,11 @@ def _selection(parser: Parser) -> None:
 def _listing(parser: Parser) -> None:
     parser.add_argument("--stat", action="store_true", help="count the changed lines of each file")
     parser.add_argument("--all", action="store_true", help="do not fold git's own files and ignored ones")
-    _screen(parser)
+    screen(parser)
 
 
 def log(parser: Parser) -> None:
-    _words(parser, "PATH")
+    words(parser, "PATH")
     add = parser.add_argument
     add("-n", "--limit", type=values.count, metavar="N", help="only the latest N")
     add("--agent", metavar="NAME", help="only intervals by this name")
@@ -48,7 +48,7 @@ def log(parser: Parser) -> None:
 
 
 def show(parser: Parser) -> None:
-    _words(parser)
+    words(parser)
     parser.add_argument("--reads", action="store_true", help="also list the versions that were read")
     _listing(parser)
 
@@ -62,7 +62,7 @@ def diff(parser: Parser) -> None:
 
 def blame(parser: Parser) -> None:
     parser.add_argument("path", metavar="PATH")
-    _screen(parser)
+    screen(parser)
 
 
 def undo(parser: Parser) -> None:
