@@ -6,9 +6,10 @@ from msgspec.structs import replace
 from broker.keeper.commit import Submission
 from broker.keeper.opening import Opening
 from broker.protocol.framing import FrameBuffer, ProtocolError, frame
+from broker.protocol.message import Message
 from broker.protocol.operations import Chmod, Link, Mkdir, Remove, Rename, Special, Touch, Write
 from broker.protocol.replies import Result
-from broker.protocol.requests import Message, Open, Submit
+from broker.protocol.requests import Open, Submit
 from fuzz.scratch import scratch_rig
 from journal.authority import Policy
 from journal.errors import Denied, WrongCall

@@ -59,3 +59,8 @@ def mount_view(workspace: str) -> int:
 
 def listen(ports: Sequence[int]) -> list[int]:
     return [socket.create_server(("127.0.0.1", port), backlog=socket.SOMAXCONN).detach() for port in ports]
+
+
+def can_nest() -> bool:
+    """Whether an agent can start a sandbox of its own. Root's would need a capability to map uid 0."""
+    return os.geteuid() != 0

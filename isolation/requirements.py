@@ -115,8 +115,3 @@ def check_machine(*, view: bool = True) -> list[Check]:
     users = _user_namespaces()
     checks = [_bubblewrap(), _libseccomp(), users, _proc(can_try=not users.problem)]
     return [*checks, _fuse(can_try=not users.problem)] if view else checks
-
-
-def can_nest() -> bool:
-    """Whether an agent can start a sandbox of its own. Root's would need a capability to map uid 0."""
-    return os.geteuid() != 0

@@ -43,6 +43,9 @@ class SignedGrant(Document, frozen=True):
     signature: Signature
 
 
+Grants = Annotated[tuple[SignedGrant, ...], Meta(max_length=MAX_GRANTS_PER_RUN)]
+
+
 class Spent(Document, frozen=True):
     """What was accepted under a grant, by anybody."""
 

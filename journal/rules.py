@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from functools import lru_cache
 from hashlib import sha256
 
-from pathspec.patterns.gitignore.basic import GitIgnoreBasicPattern
-
 from journal.authority import ALL_OPERATIONS, Authority, Policy
 from journal.entries import Change, Entry
 from journal.errors import Denied, WrongCall
@@ -26,7 +24,11 @@ class Globs:
         self._match = lru_cache(maxsize=1024)(self._search)
 
     @staticmethod
+    @lru_cache(maxsize=4096)
     def _compile(pattern: str) -> re.Pattern[str]:
+        # It takes longer to load than most commands take to run, and most have no pattern.
+        from pathspec.patterns.gitignore.basic import GitIgnoreBasicPattern
+
         # A final slash would let a link or a file take the folder's name.
         try:
             regex, positive = GitIgnoreBasicPattern.pattern_to_regex(pattern.rstrip("/"))

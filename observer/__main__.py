@@ -1,3 +1,3 @@
-from observer.cli.main import main
+from observer.cli.main import entry
 
-raise SystemExit(main())
+raise SystemExit(entry())

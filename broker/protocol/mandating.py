@@ -1,16 +1,12 @@
 """The requests and replies about grants and delegates."""
 
-from typing import Annotated
-
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from broker.protocol.names import Selector, Workspace
 from journal.authority import Lifetime, Name, Network, Patterns, Policy, Port, Races
 from journal.canonical import Count, Digest, Document, Time
 from journal.entries import Op
-from journal.grants import MAX_GRANTS_PER_RUN, Exact, GrantPaths, SignedGrant
-
-Grants = Annotated[tuple[SignedGrant, ...], Meta(max_length=MAX_GRANTS_PER_RUN)]
+from journal.grants import Exact, GrantPaths, Grants
 
 
 class Issue(Document, frozen=True, tag="grant"):

@@ -4,15 +4,11 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from broker.protocol.collecting import Collect
-from broker.protocol.history import AskHistory
-from broker.protocol.mandating import Grants, Mandating
 from broker.protocol.names import Selector, Workspace
-from broker.protocol.notes import AboutNotes
 from broker.protocol.operations import Operation
-from broker.protocol.review import LookingBack
 from journal.authority import Declared, Launch, Name, Patterns, Policy
 from journal.canonical import Count, Digest, Document, Identifier
+from journal.grants import Grants
 
 VERSION = 1
 MAX_OPERATIONS = 1000
@@ -152,28 +148,3 @@ class Cosign(Document, frozen=True, tag="cosign"):
     size: Count = 0
     lines: str = ""
     problem: Annotated[str, Meta(max_length=500)] = ""
-
-
-_AboutTheLog = Pins | Prove | ReadTile | AwaitErrands | Cosign
-Message = (
-    Hello
-    | Mount
-    | Open
-    | Submit
-    | Seal
-    | Log
-    | Show
-    | Export
-    | Cat
-    | _AboutTheLog
-    | LookingBack
-    | AskHistory
-    | AboutNotes
-    | Mandating
-    | Status
-    | Stop
-    | Retire
-    | Rotate
-    | Check
-    | Collect
-)

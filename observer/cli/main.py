@@ -1,5 +1,6 @@
 """The entry point."""
 
+import gc
 import os
 import sys
 from argparse import Namespace
@@ -10,12 +11,23 @@ from journal.errors import Denied, ObserverError, WrongCall
 from observer.cli import exits, output
 from observer.cli.parser import parse
 
+_OBJECTS_PER_COLLECTION = 100_000
+
+
+def entry() -> int:
+    """The installed command. Loading makes no garbage, and neither does ending."""
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    try:
+        return main()
+    finally:
+        gc.freeze()
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     if None in (sys.stdin, sys.stdout, sys.stderr):
         # The next file to be opened would take the closed stream's place.
         print("observer: standard input, output or error is closed: redirect it to /dev/null", file=sys.stderr)
-        return exits.WRONG_CALL
+        return exits.REFUSED if sys.argv[1:2] == ["hook"] else exits.WRONG_CALL
     arguments = parse(sys.argv[1:] if argv is None else argv)
     module, function = arguments.handler.split(".")
     try:

@@ -5,16 +5,14 @@ import socket
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from broker.protocol.replies import Progress
 from broker.protocol.requests import Open
-from isolation.requirements import check_machine
 from isolation.sandbox import SetUpFailed
 from journal.authority import Authority, digests_of
-from journal.constraints import Constraints
 from journal.errors import WrongCall
 from journal.grants import Mandate
-from observer.admission.policy import violations
 from observer.cli import options, output
 from observer.cli.exits import RUN_FAILED, YES
 from observer.cli.run_summary import summary_lines
@@ -24,11 +22,16 @@ from observer.runs.launch import OwnStreams, launch
 from observer.runs.plan import RunPlan, plan_run
 from observer.runs.settings import resolve
 
+if TYPE_CHECKING:
+    from journal.constraints import Constraints
+
 
 def run(arguments: Namespace) -> int:
     try:
         return _run(arguments)
     except SetUpFailed as failure:
+        from isolation.requirements import check_machine
+
         output.say(f"observer: the agent was not started: {failure}", sys.stderr)
         for check in check_machine(view=not arguments.read_only):
             if check.problem:
@@ -91,7 +94,9 @@ def _announce(plan: RunPlan) -> None:
     plan.notices.clear()
 
 
-def _objections(constraints: Constraints, request: Open) -> Iterator[str]:
+def _objections(constraints: "Constraints", request: Open) -> Iterator[str]:
+    from observer.admission.policy import violations
+
     digests = digests_of(request.policy, request.launch, constraints.broker or "")
     authority = Authority(
         request.workspace,

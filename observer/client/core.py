@@ -7,7 +7,7 @@ import msgspec
 
 from broker.protocol.framing import CHUNK_BYTES, END_OF_STREAM, FrameBuffer, frame
 from broker.protocol.replies import MALFORMED, Done, Failure, Progress
-from broker.protocol.requests import Message, Submit
+from broker.protocol.requests import Submit
 from journal.errors import ObserverError, OutcomeUnknown, Unreachable, WrongCall
 
 T = TypeVar("T")
@@ -35,7 +35,7 @@ class Call(Generic[T]):
 
     def __init__(
         self,
-        request: Message,
+        request: msgspec.Struct,
         reply: type[T],
         contents: Sequence[Content] = (),
         sink: Callable[[bytes], object] | None = None,

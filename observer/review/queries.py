@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, TypeVar
 
 from broker.protocol import review
-from broker.protocol.requests import Message
 from broker.protocol.review import Net, Placed, Scope, Selected, Selection, Step, UndoPlan
+from journal.canonical import Document
 from journal.entries import Entry
 from observer.client.blocking import Client
 from observer.client.calls import lines_of
@@ -18,7 +18,7 @@ _FIRST_PAGE, _LARGEST_PAGE = 20, 5000
 
 
 def gather(
-    client: Client, request: Message, reply: type[R], item: type[T], contents: Sequence[bytes] = ()
+    client: Client, request: Document, reply: type[R], item: type[T], contents: Sequence[bytes] = ()
 ) -> tuple[R, list[T]]:
     items: list[T] = []
     return client.perform(Call(request, reply, contents, sink=lines_of(item, items.append))), items

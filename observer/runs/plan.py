@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 from broker.protocol.requests import Open, Share
 from isolation import host, toolchains
+from isolation.namespaces import can_nest
 from isolation.profiles import Profile, profile_for, shipped_profiles
 from isolation.programs import is_within
-from isolation.requirements import can_nest
 from isolation.sandbox import Blueprint
 from journal.authority import Declared, Launch
 from journal.errors import WrongCall

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
-from difflib import get_close_matches
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -71,6 +70,8 @@ def _read(path: str, schema: type[T]) -> T:
     try:
         settings = read_toml(path, schema, "settings file")
     except WrongCall as error:
+        from difflib import get_close_matches
+
         known = (*Configuration.__struct_fields__, *Profile.__struct_fields__)
         if unknown := re.search("unknown field `(.*?)`", str(error)):
             close = get_close_matches(unknown[1].lower().replace("-", "_"), known, n=1)

@@ -89,3 +89,7 @@ def checkout(parser: Parser) -> None:
 
 def completion(parser: Parser) -> None:
     parser.add_argument("shell", choices=["bash", "zsh", "fish", "words"], metavar="{bash,zsh,fish}")
+
+
+def cat(parser: Parser) -> None:
+    parser.add_argument("sha256", type=values.sha256)

@@ -41,3 +41,7 @@ def mkdir(parser: Parser) -> None:
 def chmod(parser: Parser) -> None:
     parser.add_argument("mode", type=values.mode, metavar="MODE")
     request(parser, "path")
+
+
+def ln(parser: Parser) -> None:
+    request(parser, "target", "path")
