@@ -53,6 +53,8 @@ class GrantClaims:
 
     def follow(self, record: Record) -> None:
         event = record.event
+        if not self._grants and not getattr(event, "under", ()):
+            return
         if isinstance(event, Request) and event.interval == self._interval and event.outcome == "accepted":
             for grant in self._grants:
                 findings = mandates.about_request(grant, self._accounts, record.time, event.changes)
@@ -60,8 +62,7 @@ class GrantClaims:
             is_sound = not any(self._problems.values())
             if is_sound and event.under != tuple(mandates.under(grant, event.changes) for grant in self._grants):
                 raise BadEvidence("it does not name the grants and scopes that let it pass")
-        if self._grants:
-            mandates.follow(self._accounts, record)
+        mandates.follow(self._accounts, record)
 
     def rows(self) -> tuple[ClaimRow, ...]:
         """Raises `BrokenGrant` if one has failed."""

@@ -36,7 +36,7 @@ INCOMPLETE_REASONS: frozenset[GapReason] = frozenset(
 )
 
 
-class Peer(Document, frozen=True):
+class Peer(Document, frozen=True, gc=False):
     """The connecting process as the kernel reported it. The kernel withholds another user's executable."""
 
     uid: Count
@@ -67,7 +67,7 @@ class Race(Document, frozen=True):
     record: Count | None = None
 
 
-class Request(Document, frozen=True, tag="request"):
+class Request(Document, frozen=True, gc=False, tag="request"):
     interval: Identifier
     peer: Peer
     outcome: Outcome
@@ -147,15 +147,16 @@ class Granting(Document, frozen=True, tag="grant"):
 Event = Request | Gap | Baseline | Reads | Connection | Delegation | Granting
 
 
-class Record(Document, frozen=True):
+class Record(Document, frozen=True, gc=False):
     seq: Count
-    prev: Digest
+    # A reader works this and `root` out and compares them, so their spelling needs no check.
+    prev: str
     time: Time
     actor: str
     actor_prev: Digest | None
-    root: Digest
+    root: str
     event: Event
 
     @property
     def changes(self) -> tuple[Change, ...]:
-        return self.event.changes if isinstance(self.event, Request | Gap) else ()
+        return self.event.changes if isinstance(self.event, (Request, Gap)) else ()

@@ -13,6 +13,7 @@ from journal.paths import ancestors, below, path_fault, split, unspell
 
 _PACKAGES = re.compile(r"(\A|/)(node_modules|site-packages)/")
 _GIT_NAMES = re.compile(r"\.git(/|\Z)|(\A|/)(hooks(/|\Z)|(config|commondir)\Z)")
+_REMEMBERED = 1024
 
 
 class Globs:
@@ -105,6 +106,10 @@ class Rules:
         self._protect_exactly = Globs([pattern for pattern in policy.protect if pattern.startswith("/")])
         self._protect = Globs(policy.protect)
         self._protected_leads, self._denied_leads = _Leads(policy.protect), _Leads(policy.deny + policy.hide)
+        self._limits_amounts = (policy.max_file_bytes, policy.max_bytes, policy.max_changes) != (None, None, None)
+        # The view, the plan and the record each ask about one path.
+        self.check_path = lru_cache(maxsize=_REMEMBERED)(self._check_path)
+        self.is_protected = lru_cache(maxsize=_REMEMBERED)(self._is_protected)
         # `--allow '*.json'` is no consent to `.mcp.json`: only a pattern that names what is protected lifts that.
         self.lifted = Globs([pattern for pattern in policy.allow if self._names_protection(pattern.strip("/"))])
 
@@ -119,7 +124,7 @@ class Rules:
         if op not in self._operations:
             raise Denied("operation", f"the interval may not {op}; it may: {', '.join(self._operations) or 'nothing'}")
 
-    def check_path(self, chain_path: str) -> None:
+    def _check_path(self, chain_path: str) -> None:
         path = below(self._prefix, chain_path)
         if not path:
             raise Denied("scope", f"'{chain_path}' is outside the workspace")
@@ -131,7 +136,7 @@ class Rules:
         if (pattern := self._deny.match(path)) and not self.allow.match(path):
             raise Denied("deny-pattern", f"'{path}' matches the deny pattern '{pattern}'; --allow can lift that")
 
-    def is_protected(self, path: str) -> bool:
+    def _is_protected(self, path: str) -> bool:
         """`path` is the workspace's own. Installed packages are spared: nobody opens a terminal or an editor there."""
         protect = self._protect_exactly if _PACKAGES.search(path) else self._protect
         return bool(protect.match(path)) and not self.lifted.match(path)
@@ -143,7 +148,7 @@ class Rules:
         return self._protected_leads.match(path) and not _PACKAGES.search(path) and not self.lifted.match(path)
 
     def check_protected(self, chain_path: str, before: Entry | None, after: Entry | None) -> None:
-        path = below(self._prefix, chain_path) or ""
+        path = (below(self._prefix, chain_path) or "") if self._prefix else chain_path
         is_link = after is not None and after.type == "link"
         if self.is_protected(path):
             if after is None or after.type == "folder":
@@ -166,14 +171,15 @@ class Rules:
 
     def check_change(self, change: Change, changes_before: int, bytes_before: int) -> None:
         self.check_operation(change.op)
-        for path in change.paths:
-            self.check_path(path)
+        self.check_path(change.path)
+        if change.to:
+            self.check_path(change.to)
+            self.check_protected(change.path, change.after, None)
         if change.op != "touch":
-            if change.to:
-                self.check_protected(change.path, change.after, None)
-            self.check_protected(change.destination, change.before, change.after)
-        self.check_size(change.written, bytes_before + change.written)
-        self.check_count(changes_before + 1)
+            self.check_protected(change.to or change.path, change.before, change.after)
+        if self._limits_amounts:
+            self.check_size(change.written, bytes_before + change.written)
+            self.check_count(changes_before + 1)
 
     def check_count(self, changes: int) -> None:
         limit = self.policy.max_changes

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from journal.authority import digests_of
 from journal.bundle import (
+    MAX_BUNDLE_BYTES,
     MAX_LINE_BYTES,
     VERSION,
     Header,
@@ -126,7 +127,8 @@ class _Reader:
         if len(line) > MAX_LINE_BYTES:
             raise BadEvidence(f"{what} is longer than {MAX_LINE_BYTES} bytes")
         self._size += len(line)
-        check_size(self._size)
+        if self._size > MAX_BUNDLE_BYTES:
+            check_size(self._size)
         # Canonical JSON holds no raw line end, so this never takes a signed byte.
         return line.rstrip(b"\r\n")
 
@@ -229,18 +231,23 @@ def _replay(
     tally = Tally()
     named: set[str] = set()
     for seq in range(commitment.chain.length, seal.chain.length):
-        data = reader.line(f"record {seq}")
-        record = decode(data, Record, f"record {seq}")
+        data = reader.line("the last record")
+        try:
+            record = decode(data, Record, "it")
+        except BadEvidence as error:
+            raise BadEvidence(f"record {seq}: {error}") from None
         chain.follow(record, data)
         try:
             _check_event(record, commitment, rules, tally)
             claims.follow(record)
             for change in record.changes:
-                for path in change.paths:
-                    if fault := path_fault(path):
-                        raise BadEvidence(f"'{path}' is no path: {fault}")
+                if fault := path_fault(change.path) or (change.to and path_fault(change.to)):
+                    raise BadEvidence(
+                        f"'{change.to if not path_fault(change.path) else change.path}' is no path: {fault}"
+                    )
                 tree = tree.apply(change)
-            expect("the root", tree.root, record.root)
+            if tree.root != record.root:
+                expect("the root", tree.root, record.root)
         except (BadEvidence, Denied) as error:
             raise BadEvidence(f"record {seq}: {error}") from None
         tally.add(commitment.interval, record)

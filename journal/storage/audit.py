@@ -89,7 +89,7 @@ class Audit:
             if (name := pending.pop()) not in self._whole_nodes:
                 self._whole_nodes.add(name)
                 node = self._archive.node(name)
-                below = node.digests if isinstance(node, Branch) else (slot.children for slot in node.slots.values())
+                below = node.digests if isinstance(node, Branch) else (slot.children for slot in node.slots)
                 pending += filter(None, below)
         self._tree = Tree.at(root, Source(self._archive.node))
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from journal.entries import Change
 from journal.errors import BadEvidence
-from journal.tree.nodes import Bucket, Node, Slot, StoredNode, restore, store
+from journal.tree.nodes import Bucket, Node, Slot, StoredNode, Trail, restore, store
 from journal.tree.tree import Source, Tree
 
 
@@ -21,11 +21,11 @@ class _Tracer(Source):
         if digest not in self.loaded:
             node = self.loaded[digest] = self._origin(digest)
             if isinstance(node, Bucket):
-                self.untouched.update(node.slots.values())
+                self.untouched.update(node.slots)
         return self.loaded[digest]
 
-    def slot(self, folder: Node, name: str) -> Slot | None:
-        slot = super().slot(folder, name)
+    def slot(self, folder: Node, name: str, trail: Trail) -> Slot | None:
+        slot = super().slot(folder, name, trail)
         self.untouched.discard(slot)
         return slot
 

@@ -5,12 +5,26 @@ from collections.abc import Callable, Iterator, Mapping
 from journal.entries import Change, Entry, is_folder, op_between
 from journal.errors import BadEvidence
 from journal.paths import below, join
-from journal.tree.nodes import EMPTY, Branch, Node, Slot, build, find, items, key_of, make_slot, put
+from journal.tree.nodes import (
+    EMPTY,
+    Branch,
+    Bucket,
+    Node,
+    Slot,
+    Trail,
+    build,
+    find,
+    items,
+    key_of,
+    lined,
+    put,
+    replaced,
+)
 
 EMPTY_ROOT = EMPTY.digest.hex()
 
-# A folder, each map and slot on the way to it, and its own map.
-_Way = tuple[str, list[tuple[Node, Slot]], Node]
+# A folder, the trail to its slot, and its own map.
+_Way = tuple[str, Trail, Node]
 
 
 class Source:
@@ -22,8 +36,8 @@ class Source:
     def load(self, digest: bytes) -> Node:
         return EMPTY if digest == EMPTY.digest else self._fetch(digest)
 
-    def slot(self, folder: Node, name: str) -> Slot | None:
-        slot = find(folder, key_of(name), self.load)
+    def slot(self, folder: Node, name: str, trail: Trail) -> Slot | None:
+        slot = find(folder, key_of(name), self.load, trail)
         if slot and slot.entry is None:
             raise BadEvidence(f"the entry '{name}' is needed, but only its hash is given")
         return slot
@@ -39,10 +53,10 @@ class Tree:
 
     __slots__ = ("_source", "_top", "_way")
 
-    def __init__(self, source: Source, top: Node) -> None:
+    def __init__(self, source: Source, top: Node, way: _Way | None = None) -> None:
         self._source = source
         self._top = top
-        self._way: _Way = "", [], top
+        self._way: _Way = way or ("", [], top)
 
     @classmethod
     def at(cls, root: str, source: Source) -> "Tree":
@@ -94,30 +108,33 @@ class Tree:
             moved = self._slot(change.path)
             if not moved or moved.entry != change.after or not change.to or below(change.path, change.to) is not None:
                 raise BadEvidence(f"the rename of '{change.path}' does not fit the tree")
-            tree = self._edit(change.path, lambda *_: None)
+            tree = self._without(change.path)
         elif change.to or not _op_fits(change):
             raise BadEvidence(f"the change to '{change.path}' is not a {change.op}")
-
-        def replace(name: str, old: Slot | None) -> Slot | None:
-            if (old.entry if old else None) != change.before:
-                raise BadEvidence(f"'{change.destination}' did not hold what the {change.op} says it held")
-            if old and old.children not in (b"", EMPTY.digest) and change.op not in ("chmod", "touch"):
-                raise BadEvidence(f"the {change.op} would drop the contents of the folder '{change.destination}'")
-            return _slot_for(name, change.after, moved or old)
-
-        return tree._edit(change.destination, replace)
+        path = change.to or change.path
+        folder, _, name = path.rpartition("/")
+        way, source, inner = tree._way_into(folder, path), self._source, Trail()
+        old = source.slot(way[2], name, inner)
+        if (old.entry if old else None) != change.before:
+            raise BadEvidence(f"'{path}' did not hold what the {change.op} says it held")
+        if old and old.children and old.children != EMPTY.digest and change.op not in ("chmod", "touch"):
+            raise BadEvidence(f"the {change.op} would drop the contents of the folder '{path}'")
+        new = _slot_for(name, change.after, moved or old)
+        if not old or not new:
+            return tree._with_map(way, put(way[2], key_of(name), new, source.load))
+        # No node changes its shape.
+        trail, depth = replaced(way[1] + inner, new), len(way[1])
+        return Tree(source, trail[0][0], (folder, trail[:depth], trail[depth][0]))
 
     def merge(self, folder: str, entries: Mapping[str, Entry | None]) -> "Tree":
         """Set or remove many names of one folder at once. A folder that stays one keeps its contents."""
         source, node = self._source, self._map(folder)
         if node is EMPTY:
-            node = build({key_of(name): slot for name, entry in entries.items() if (slot := _slot_for(name, entry))})
+            node = build([lined(slot) for name, entry in entries.items() if (slot := _slot_for(name, entry))])
         else:
             for name, entry in entries.items():
-                node = put(node, key_of(name), _slot_for(name, entry, source.slot(node, name)), source.load)
-        if not folder:
-            return Tree(source, node)
-        return self._edit(folder, lambda name, old: _with_map(old, node))
+                node = put(node, key_of(name), _slot_for(name, entry, source.slot(node, name, [])), source.load)
+        return self._with_map(self._way_into(folder, folder), node)
 
     def nodes(self, is_known: Callable[[bytes], bool]) -> Iterator[Node]:
         """The nodes in memory, without those that are known and whatever lies below them."""
@@ -126,18 +143,17 @@ class Tree:
             node = pending.pop()
             if node is not None and node is not EMPTY and not is_known(node.digest):
                 yield node
-                pending += node.nodes if isinstance(node, Branch) else [slot.node for slot in node.slots.values()]
+                pending += node.nodes if isinstance(node, Branch) else [slot.node for slot in node.slots]
 
     def _way_to(self, folder: str) -> _Way | None:
         """Changes come in runs within one folder, and deciding one asks about it several times."""
         if self._way[0] == folder:
             return self._way
-        source, node, trail = self._source, self._top, []
+        source, node, trail = self._source, self._top, Trail()
         for name in folder.split("/") if folder else ():
-            slot = source.slot(node, name)
+            slot = source.slot(node, name, trail)
             if not slot or not slot.children:
                 return None
-            trail.append((node, slot))
             node = source.inside(slot)
         self._way = folder, trail, node
         return self._way
@@ -145,29 +161,39 @@ class Tree:
     def _slot(self, path: str) -> Slot | None:
         known, trail, _ = self._way
         if path == known:
-            return trail[-1][1] if trail else None
+            return _end_of(trail) if trail else None
         folder, _, name = path.rpartition("/")
         way = self._way_to(folder)
-        return self._source.slot(way[2], name) if way else None
+        return self._source.slot(way[2], name, []) if way else None
 
     def _map(self, folder: str) -> Node:
         way = self._way_to(folder)
         return way[2] if way else EMPTY
 
-    def _edit(self, path: str, replace: Callable[[str, Slot | None], Slot | None]) -> "Tree":
-        source, (folder, _, name) = self._source, path.rpartition("/")
-        way = self._way_to(folder)
+    def _way_into(self, folder: str, path: str) -> _Way:
+        way = self._way if self._way[0] == folder else self._way_to(folder)
         if way is None:
             raise BadEvidence(f"'{path}' does not lie in a folder")
-        load, trail = source.load, []
-        node = innermost = put(way[2], key_of(name), replace(name, source.slot(way[2], name)), load)
-        for parent, old in reversed(way[1]):
-            slot = _with_map(old, node)
-            node = put(parent, key_of(slot.name), slot, load)
-            trail.append((node, slot))
-        tree = Tree(source, node)
-        tree._way = folder, trail[::-1], innermost
-        return tree
+        return way
+
+    def _without(self, path: str) -> "Tree":
+        folder, _, name = path.rpartition("/")
+        way = self._way_into(folder, path)
+        return self._with_map(way, put(way[2], key_of(name), None, self._source.load))
+
+    def _with_map(self, way: _Way, node: Node) -> "Tree":
+        folder, trail, _ = way
+        if not trail:
+            return Tree(self._source, node)
+        old = _end_of(trail)
+        trail = replaced(trail, Slot(old.name, old.entry, node.digest, node))
+        return Tree(self._source, trail[0][0], (folder, trail, node))
+
+
+def _end_of(trail: Trail) -> Slot:
+    bucket, index = trail[-1]
+    assert isinstance(bucket, Bucket)
+    return bucket.slots[index]
 
 
 def _op_fits(change: Change) -> bool:
@@ -179,16 +205,11 @@ def _op_fits(change: Change) -> bool:
     return change.op == op and (change.before or change.after) is not None
 
 
-def _with_map(folder: Slot | None, node: Node) -> Slot:
-    assert folder and folder.entry
-    return make_slot(folder.name, folder.entry, node.digest, node)
-
-
 def _slot_for(name: str, entry: Entry | None, contents_of: Slot | None = None) -> Slot | None:
     if entry is None:
         return None
     if entry.type != "folder":
-        return make_slot(name, entry)
+        return Slot(name, entry)
     if contents_of and contents_of.children:
-        return make_slot(name, entry, contents_of.children, contents_of.node)
-    return make_slot(name, entry, EMPTY.digest, EMPTY)
+        return Slot(name, entry, contents_of.children, contents_of.node)
+    return Slot(name, entry, EMPTY.digest, EMPTY)

@@ -98,7 +98,7 @@ class TestAKeyHolderWhoLies:
 
     def test_a_change_outside_the_scope(self, rig, monkeypatch):
         with monkeypatch.context() as lax:
-            lax.setattr(Rules, "check_path", lambda *_: None)
+            lax.setattr(Rules, "_check_path", lambda *_: None)
             rig.open(scope=("src",)).submit(("other", b""))
         self.refused(rig, "outside the scope")
 
