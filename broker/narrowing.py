@@ -22,7 +22,7 @@ def _joined(old: Sequence[T], new: Sequence[T]) -> tuple[T, ...]:
     return tuple(dict.fromkeys((*old, *new)))
 
 
-def _rooted(patterns: Sequence[str], top: str | None) -> list[str]:
+def rooted(patterns: Sequence[str], top: str | None) -> list[str]:
     """`top` is where they start in this workspace. As in .gitignore, only a pattern with a slash starts anywhere."""
     return [
         f"{literal(top)}/{pattern.lstrip('/')}" if top and re.search("/.", pattern) else pattern for pattern in patterns
@@ -50,14 +50,14 @@ def _scope(parent: Policy, workspace: str, wishes: Delegate) -> list[str] | None
 
 def policy_for(parent: Policy, workspace: str, wishes: Delegate) -> Policy:
     asked, top = wishes.policy, below(workspace, wishes.top)
-    deny, hide, derived = (_rooted(each, top) for each in (asked.deny, asked.hide, asked.derived))
+    deny, hide, derived = (rooted(each, top) for each in (asked.deny, asked.hide, asked.derived))
     # An inherited exception would lift what the delegate is now denied.
     allow = [pattern for pattern in parent.allow if not any(_overlap(pattern, denied) for denied in deny)]
     policy = replace(
         parent,
         deny=_joined(parent.deny, deny),
         hide=_joined(parent.hide, hide),
-        allow=_joined(allow, _rooted(asked.allow, top)),
+        allow=_joined(allow, rooted(asked.allow, top)),
         derived=_joined(parent.derived, derived),
         witnessed=parent.witnessed or asked.witnessed,
         races=wishes.races or parent.races,

@@ -11,11 +11,12 @@ from journal.entries import Op
 from journal.grants import MAX_GRANTS_PER_RUN, Mandate
 
 MAX_PATTERNS = 1000
+MAX_NAME_CHARACTERS = 200
 MAX_LIFETIME_SECONDS = 10 * 366 * 86400
 
 Patterns = Annotated[tuple[Annotated[str, Meta(max_length=4096)], ...], Meta(max_length=MAX_PATTERNS)]
 Lifetime = Annotated[int, Meta(ge=1, le=MAX_LIFETIME_SECONDS)]
-Name = Annotated[str, Meta(max_length=200)]
+Name = Annotated[str, Meta(max_length=MAX_NAME_CHARACTERS)]
 Port = Annotated[int, Meta(ge=1, le=65535)]
 Access = Literal["view", "read-only"]
 Races = Literal["refuse", "record"]

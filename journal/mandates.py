@@ -53,7 +53,7 @@ def follow(accounts: dict[str, Account], record: Record) -> None:
                 account.bytes_written += sum(change.written for change in event.changes)
     elif isinstance(event, Granting):
         if event.terms:
-            accounts[event.grant] = Account(event.terms)
+            accounts.setdefault(event.grant, Account(event.terms))
         elif event.grant in accounts:
             accounts[event.grant].revoked = True
 

@@ -17,14 +17,15 @@ from broker.protocol.mandating import Delegate, Ticket
 from broker.protocol.requests import Open, Share
 from isolation.processes import lineage
 from journal import clock
-from journal.authority import Parent
+from journal.authority import MAX_NAME_CHARACTERS, Authority, Launch, Parent, Policy
 from journal.canonical import digest, encode
 from journal.delegation import MAX_DEPTH, widenings
-from journal.errors import Denied, Refused
+from journal.errors import Denied, Refused, WrongCall
 from journal.grants import MAX_GRANTS_PER_RUN, Under
 from journal.intervals import Commitment
+from journal.paths import below
 from journal.records import Asked, Delegation, Peer
-from journal.rules import check_policy
+from journal.rules import Globs, check_policy
 
 _MAX_UNREDEEMED = 256
 # The delegate's launcher, the process that forks those, and the parent's launcher.
@@ -73,7 +74,12 @@ class Delegator:
         self._issued: list[str] = []
 
     async def delegate(self, wishes: Delegate, peer: Peer) -> Ticket:
-        interval = self._commitments[0].interval
+        interval, own = self._commitments[0].interval, self._commitments[0].authority
+        if "/" in wishes.name:
+            raise WrongCall("a delegate's name cannot hold a slash")
+        if own.parent:
+            # Else it could give its delegate the name of a sibling of its own.
+            wishes = replace(wishes, name=f"{own.name}/{wishes.name}"[:MAX_NAME_CHARACTERS])
         try:
             request = await self._request_for(wishes)
         except Denied as denial:
@@ -98,12 +104,13 @@ class Delegator:
             dict.fromkeys((*(each.signed for parent in parents for each in parent.mandates), *wishes.grants))
         )
         self._check_limits(len(grants))
-        await Grants(self._launcher, self._registry).check(wishes.grants, workspaces)
+        await Grants(self._launcher, self._registry).check(grants, workspaces)
         assert parents[0].launch
         launch, policies = narrowing.launch_for(parents[0].launch, workspaces, wishes), []
         for parent, commitment in zip(parents, self._commitments, strict=True):
             policy = held_to(grants, parent.workspace, narrowing.policy_for(parent.policy, parent.workspace, wishes))
             check_policy(policy)
+            _check_hiding(policy, parent, launch)
             if wider := list(widenings(replace(parent, policy=policy, launch=launch), parent)):
                 raise Denied("widened", f"a delegate cannot have more than its parent: {'; '.join(wider)}")
             # A grant's account is kept in its own workspace's chain, which an open interval cannot leave.
@@ -125,6 +132,16 @@ class Delegator:
     def end(self) -> None:
         for ticket in self._issued:
             self._permits.pop(ticket, None)
+
+
+def _check_hiding(policy: Policy, parent: Authority, launch: Launch) -> None:
+    """Only a view hides anything."""
+    if added := [pattern for pattern in policy.hide if pattern not in parent.policy.hide]:
+        if launch.workspace != "view":
+            raise WrongCall("--hide needs the view, which a --read-only run and its delegates do not have")
+        for place in launch.scratch:
+            if Globs(added).match(below(parent.workspace, place) or ""):
+                raise WrongCall(f"{place} is a scratch folder, which cannot be hidden from a delegate")
 
 
 def _record(workspace: Workspace, event: Delegation) -> str:

@@ -68,7 +68,9 @@ class RunSession(Session):
             rejection = Denied("not-permitted", "a run's socket writes only in the run's own interval")
         # The request comes after what the agent has done in the view, and the view shows it once it is answered.
         in_thread, operations = self.connection.allowance.in_thread, request.operations
-        replaced = [paths_of(operation)[-1] for operation in operations if isinstance(operation, Write | Rename)]
+        replaced = [
+            path for each in operations if isinstance(each, Write | Rename | Remove | Link) for path in paths_of(each)
+        ]
         basis = await in_thread(view.settle, self.peer, replaced, {}) if view else None
         result = await self.submit(request, lane, interval.id, interval.authority.policy, rejection, basis)
         if view:

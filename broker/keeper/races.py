@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from itertools import islice
 
 from broker.seam import STALE
-from journal.entries import Change
 from journal.errors import Denied
 from journal.paths import below
 from journal.records import OUTSIDE, Race, Request
@@ -15,6 +14,7 @@ from journal.storage.journal import Journal
 
 # Changes of mode may stand between a version and its writer. Beyond this many, it counts as unknown.
 _LOOKED_AT = 100
+_WRITING = ("write", "rename")
 
 
 class Races:
@@ -29,16 +29,19 @@ class Races:
         for path, read in basis.items():
             entry = self._journal.tree.entry(path)
             if entry and entry.sha256 not in (None, read):
-                races.append(self._with_writer(Race(path, read, entry.sha256, OUTSIDE)))
+                races.append(self._with_writer(Race(path, read, entry.sha256, OUTSIDE), interval))
             elif not is_promised and (other := self._reserved.get(path, interval)) in others:
                 races.append(Race(path, read, None, self._journal.intervals[other].commitment.actor, other))
         return tuple(races)
 
-    def _with_writer(self, race: Race) -> Race:
+    def _with_writer(self, race: Race, asking: str) -> Race:
+        """The last other one to write there: the asking interval may have appended since."""
         records = History(self._journal, LAST).naming(CHANGED, race.path, 0, LAST, newest_first=True)
         for record in islice(records, _LOOKED_AT):
-            if any(_made(change, race) for change in record.changes):
-                interval = record.event.interval if isinstance(record.event, Request) else None
+            interval = record.event.interval if isinstance(record.event, Request) else None
+            made = [change for change in record.changes if change.op in _WRITING and change.destination == race.path]
+            replaced = [change.before.sha256 for change in made if change.before]
+            if made and (interval != asking or race.read in replaced):
                 return Race(race.path, race.read, race.found, record.actor, interval, record.seq)
         return race
 
@@ -48,9 +51,7 @@ class Races:
             commitment = commitment_in(signed)
             who = f"{commitment.authority.name} ({(*commitment.run, commitment.interval)[0][:12]})"
         did = "is changing it" if race.found is None else "has changed it"
-        return Denied(STALE, f"'{below(prefix, race.path)}' is not as it was read: {who} {did}. Read it again")
-
-
-def _made(change: Change, race: Race) -> bool:
-    is_new = change.op in ("write", "rename") and change.destination == race.path
-    return is_new and change.after is not None and change.after.sha256 == race.found
+        return Denied(
+            STALE,
+            f"'{below(prefix, race.path)}' is not as it was read: {who} {did}. Read it again, or name it with --derived",
+        )

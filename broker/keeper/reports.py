@@ -143,7 +143,7 @@ def _request_rows(record: Record, request: Request, agent: str, local: Callable[
     asked = [replace(base, op=a.op, path=a.path, to=a.to or None, sha256=a.sha256) for a in request.asked]
     made = [_change_row(base, change, local) for change in request.changes] or asked or [base]
     if races := {local(race.path): replace(race, path=local(race.path)) for race in request.races}:
-        made = [replace(row, race=races.get(row.to or row.path)) for row in made]
+        made = [replace(row, race=races.get(row.to or "") or races.get(row.path)) for row in made]
     first, *rest = made
     return [replace(first, reverses=request.reverses) if request.reverses else first, *rest]
 

@@ -9,8 +9,12 @@ from journal.rules import Globs
 
 _FOLDERS = "__pycache__ node_modules target build dist .gradle .next .tox .cache .*_cache CMakeFiles *.egg-info"
 _FILES = "*.o *.a *.so *.so.* *.o.d *.gch *.pyc *.class *.tsbuildinfo .coverage .ninja_log .ninja_deps .eslintcache"
-_USUAL = Globs([*(f"**/{folder}/**" for folder in _FOLDERS.split()), *_FILES.split()])
-_TOOLCHAINS = re.compile(r"/([\w.]+-)*(as|ar|ranlib|ld|cc1|cc1plus|clang|lld|mold|rustc|go|javac|strip)([-.][\w.]+)?\Z")
+# What is in these does not matter, or is worked out again.
+_LOCKS = "*.lock *.pid"
+_USUAL = Globs([*(f"**/{folder}/**" for folder in _FOLDERS.split()), *_FILES.split(), *_LOCKS.split()])
+_TOOLCHAINS = re.compile(
+    r"/([\w.]+-)*(as|ar|ranlib|ld(\.\w+)?|cc1|cc1plus|clang|lld|mold|rustc|javac|strip)(-[\d.]+)?\Z"
+)
 
 
 class Derived:

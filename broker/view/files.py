@@ -72,7 +72,8 @@ class Files:
         self._sent_back: tuple[Node, Peer] | None = None
         self.handles: dict[int, Handle] = {}
         self.backing = Backing(nodes, outbox, worker, spool)
-        self.locks = Locks(Holding(nodes, self.backing, worker, self._commit, catch_up))
+        self._holding = Holding(nodes, self.backing, worker, self._commit, catch_up, self._open_nodes)
+        self.locks = Locks(self._holding)
         self._updates, outbox.on_flushed = updates, self._after_flush
         # Each with the time of its first byte that no version holds.
         self.unfinished: dict[Node, float] = {}
@@ -110,7 +111,7 @@ class Files:
                 self.backing.make_current(node)
             if access != os.O_WRONLY:
                 self._note_read(node, peer)
-                self._expect_reading(node, access)
+                self._expect_reading(node)
         return self._new_handle(node, peer, flags, guarded)
 
     def _is_empty_and_shared(self, node: Node) -> bool:
@@ -119,9 +120,9 @@ class Files:
         self.backing.make_current(node)
         return node.sha256 == _EMPTY
 
-    def _expect_reading(self, node: Node, access: int) -> None:
-        """Reading an empty file or a cached page takes no request. Opening for a lock is no reading."""
-        if not node.size or (access == os.O_RDONLY and not node.stale_pages):
+    def _expect_reading(self, node: Node) -> None:
+        """Opening is no reading, so the first read must come as a request. That of an empty file never does."""
+        if not node.size:
             self._updates.learn(node)
         elif not self._updates.knows(node):
             node.stale_pages = True
@@ -246,6 +247,8 @@ class Files:
 
     def write(self, handle: Handle, offset: int, data: bytes, *, appending: bool, may_fail: bool) -> None:
         node, peer = handle.node, handle.peer
+        if node.is_refused:
+            raise fault(errno.EDQUOT)
         if may_fail and not (node.writer and node.draft and (appending or not node.draft.only_appends)):
             self._begin(node, peer, appending=appending)
         draft = node.draft if node.draft and node.writer else self._draft(node)
@@ -253,7 +256,12 @@ class Files:
         offset = draft.size if appending else offset
         end = offset + len(data)
         if self._outbox.limits_size:
-            self._check_quota(node, peer, max(draft.size, end), len(data))
+            try:
+                self._check_quota(node, peer, max(draft.size, end), len(data))
+            except OSError:
+                if node.writer and not draft.size:
+                    self._take_back_emptying(node)
+                raise
         self._take_room(node, peer, max(len(data), end - draft.size))
         is_full = (
             end > MAX_DELTA_BYTES
@@ -270,11 +278,18 @@ class Files:
         if handle.guarded and draft.size % _PAGE:
             self.finish(node, may_fail=True)
 
+    def _take_back_emptying(self, node: Node) -> None:
+        """Else a denied write would still leave an empty file in place of the old one."""
+        node.writer, node.sha256, node.is_refused = None, "", True
+        del self.unfinished[node]
+        node.drop_bytes()
+        self._outbox.doubts += self._nodes.paths(node)
+
     def resize(self, node: Node, peer: Peer, size: int) -> None:
         paths = self._nodes.paths(node)
         for path in paths:
             self._outbox.check(peer, Write(path), writes=True)
-        self._check_quota(node, peer, size)
+        self._check_quota(node, peer, size, max(0, size - node.size))
         self._begin(node, peer)
         if size > node.size:
             self._take_room(node, peer, size - node.size)
@@ -300,8 +315,8 @@ class Files:
                 self._send_displaced(node, peer, draft)
             return
         guarded = any(map(self._outbox.is_guarded, paths))
-        # A lock is on the real inode, the host's on an empty file too. A read-only folder takes no new one.
-        may_be_locked = node in self.locks or (not draft.size and node.sha256 == _EMPTY)
+        # A lock is on the real inode, and a read-only folder takes no new one.
+        may_be_locked = node in self.locks or bool(node.sha256 and self._holding.is_locked(paths[0]))
         in_place = may_be_locked or any(not folder.mode & stat.S_IWUSR for folder, _ in node.names)
         onto = (node.sha256 or _EMPTY) if draft.only_appends else None
         basis = None if onto else self._updates.basis(node.names, peer)
@@ -369,7 +384,7 @@ class Files:
         node.writers -= was_writer
         if not node.writers:
             self.backing.written.pop(node, None)
-            node.bypasses_cache = False
+            node.bypasses_cache = node.is_refused = False
         node.appenders -= bool(was_writer and handle.flags & os.O_APPEND)
         if was_writer or not node.handles:
             self.finish(node)
@@ -384,6 +399,9 @@ class Files:
         self.locks.owner_closed(node, owner)
         if self._outbox.is_exact and node.draft and node.draft.unsaved:
             self.finish(node, may_fail=True)
+
+    def _open_nodes(self) -> set[Node]:
+        return {handle.node for handle in self.handles.values()}
 
     def _commit(self, node: Node | None) -> None:
         for each in [node] if node else list(self.unfinished):
@@ -433,5 +451,5 @@ class Files:
         with self._worker.turn():
             for hold in self.locks.close():
                 self._worker.sharing.let_go(hold)
-        for node in {*self._drafted, *(handle.node for handle in self.handles.values())}:
+        for node in {*self._drafted, *self._open_nodes()}:
             node.drop_bytes()

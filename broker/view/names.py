@@ -120,7 +120,8 @@ class Names:
         self._prepare_removal(node, path)
         # The keeper may have refused the only version that there was.
         if folder.children.get(name) is node:
-            self._send(peer, Remove(path))
+            self._outbox.check(peer, operation := Remove(path))
+            self._send(peer, operation, basis=self._updates.begin_removal(peer, operation, folder, name))
             self._nodes.forget(self._take(folder, name), 0)
 
     def rename(self, folder: Node, name: str, to_folder: Node, to_name: str, peer: Peer, flags: int) -> None:
@@ -150,8 +151,9 @@ class Names:
         if folder.children.get(name) is not node:
             raise fault(errno.ENOENT)
         self._outbox.check(peer, operations[0])
+        basis = self._updates.begin_removal(peer, Rename(path, to), folder, name)
         self._updates.begin(peer, Rename(path, to), to_folder, to_name, to)
-        self._send(peer, *operations, wait=wait, basis=self._updates.basis([(to_folder, to_name)], peer))
+        self._send(peer, *operations, wait=wait, basis=basis | self._updates.basis([(to_folder, to_name)], peer))
         known = node.sha256 if to_name in to_folder.known else folder.known.get(name)
         self._take(folder, name)
         if other and to_folder.children.get(to_name) is other:

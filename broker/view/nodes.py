@@ -32,7 +32,17 @@ class Later(Exception):
 class Node:
     __slots__ = (
         *("id", "inode", "kind", "mode", "size", "atime", "mtime", "ctime", "names", "lookups", "target"),
-        *("children", "order", "is_loaded", "is_pinned", "known_path", "known", "former"),
+        *(
+            "children",
+            "order",
+            "is_loaded",
+            "is_pinned",
+            "known_path",
+            "known",
+            "former",
+            "former_sha256",
+            "is_refused",
+        ),
         *(
             "sha256",
             "read_sha256",
@@ -65,6 +75,9 @@ class Node:
         self.known: dict[str, str] = {} if kind == stat.S_IFDIR else _NOTHING_KNOWN
         # The name that a file had until somebody else replaced or removed it.
         self.former: tuple[tuple[Node, str], ...] = ()
+        self.former_sha256: str | None = None
+        # Its first write was denied, so its writers can do nothing more.
+        self.is_refused = False
         # A file's last version, which a new file lacks, and the last one that the run was recorded as reading.
         self.sha256: str | None = None
         self.read_sha256: str | None = None
@@ -103,6 +116,7 @@ class Nodes:
         self._numbers = count(wire.ROOT_ID)
         self._inodes: set[int] = set()
         self._renames = 0
+        self._known_in_lost_folders: dict[str, dict[str, str]] = {}
         # Files that somebody else changed while they were being written here.
         self.overdue: set[Node] = set()
         self.by_id: dict[int, Node] = {}
@@ -142,7 +156,7 @@ class Nodes:
     def attach(self, folder: Node, name: str, node: Node) -> None:
         folder.children[name] = node
         node.names.append((folder, name))
-        node.former = ()
+        node.former, node.former_sha256 = (), None
 
     def detach(self, folder: Node, name: str) -> Node:
         node = folder.children.pop(name)
@@ -204,6 +218,7 @@ class Nodes:
     def _from_cache(self, cached: Seen | Folder, path: str) -> Node:
         if isinstance(cached, Folder):
             node = self.new(stat.S_IFDIR, cached.mode, cached.inode)
+            node.known = self._known_in_lost_folders.pop(path, node.known)
             self._take_folder(node, path)
         else:
             node = self.new(_kind_of(cached), 0, cached.stamp[0])
@@ -272,12 +287,21 @@ class Nodes:
             return False
         if node:
             self._kernel.drop_attributes(self.detach(folder, name).id)
-            node.former = ((folder, name),)
+            self._set_aside(node, folder, name)
             self.forget(node, 0)
         if cached:
             self.attach(folder, name, self._from_cache(cached, path))
         self._kernel.drop_name(folder.id, name)
         return bool(node or cached)
+
+    def _set_aside(self, node: Node, folder: Node, name: str) -> None:
+        """Somebody else has taken it away. What the run has read there still counts, should a folder come back."""
+        node.former, node.former_sha256 = ((folder, name),), node.sha256
+        pending = [(join(self.path(folder), name), node)] if node.is_folder else []
+        for path, gone in pending:
+            if gone.known:
+                self._known_in_lost_folders[path] = gone.known
+            pending += ((join(path, inner), child) for inner, child in gone.children.items() if child.is_folder)
 
     def take_version(self, node: Node, cached: Seen) -> None:
         if node.sha256 != cached.entry.sha256:
@@ -306,8 +330,7 @@ class Nodes:
                 return False
             folder = child
         if name in self.children(folder):
-            other = self.detach(folder, name)
-            other.former = ((folder, name),)
+            self._set_aside(other := self.detach(folder, name), folder, name)
             self.forget(other, 0)
         for old_folder, old_name in list(node.names):
             self.detach(old_folder, old_name)

@@ -47,9 +47,9 @@ class Updates:
 
     def learn(self, node: Node) -> None:
         """The run has read the node's version."""
-        if node.sha256:
+        if sha256 := node.sha256 or node.former_sha256:
             for folder, name in node.names or node.former:
-                folder.known[name] = node.sha256
+                folder.known[name] = sha256
 
     def knows(self, node: Node) -> bool:
         return all(folder.known.get(name) == node.sha256 for folder, name in node.names)
@@ -109,6 +109,14 @@ class Updates:
             # The kernel tries every call that meets ESTALE a second time.
             is_new, self._last_refusal = self._last_refusal != (peer, path, known, found), (peer, path, known, found)
             raise self._outbox.refuse_as_stale(peer, operation, {path: known} if is_new else {})
+
+    def begin_removal(self, peer: Peer, operation: Operation, folder: Node, name: str) -> dict[str, str]:
+        """Many programs replace a file by first taking it away. Git does so only after checks of its own."""
+        if name not in folder.known or (peer.executable or "").endswith("/git"):
+            return {}
+        if basis := self.basis([(folder, name)], peer):
+            self.begin(peer, operation, folder, name, operation.path)
+        return basis
 
     def _version_at(self, real: str) -> str | None:
         seen = self._worker.cached(real)

@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Collection, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from copy import copy
 from itertools import count
 
@@ -222,14 +222,13 @@ class LocalWorker:
     def enter(self, folder: str) -> entered:
         return entered(self._fd, folder)
 
-    def _open_for_locking(self, path: str) -> int:
-        """For writing, if that can be had."""
+    def _open_for_locking(self, path: str, for_writing: bool) -> int:
         parent, name = split(path)
         with self.enter(parent) as folder:
-            try:
-                return os.open(unspell(name), READ_FLAGS | os.O_RDWR, dir_fd=folder)
-            except OSError:
-                return os.open(unspell(name), READ_FLAGS, dir_fd=folder)
+            if for_writing:
+                with suppress(OSError):
+                    return os.open(unspell(name), READ_FLAGS | os.O_RDWR, dir_fd=folder)
+            return os.open(unspell(name), READ_FLAGS, dir_fd=folder)
 
     def distrust(self, path: str) -> None:
         if isinstance(seen := self.cached(path), Seen):

@@ -1,9 +1,10 @@
 """What the views of one workspace must know of each other: the paths they have reserved, and the locks they hold."""
 
+import fcntl
 import os
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from journal.entries import Change
 from journal.paths import below
@@ -23,7 +24,7 @@ class Reservations:
 class Way(NamedTuple):
     """A way to lock. Those of one `family` exclude each other unless both are shared."""
 
-    family: str
+    family: Literal["flock", "fcntl"]
     is_shared: bool
     # Locks a descriptor, or raises.
     take: Callable[[int], None]
@@ -37,9 +38,11 @@ class Hold:
 
 
 class Sharing:
-    """`open_file` opens a path for locking. Both lists are replaced whole, in the worker's turn."""
+    """`open_file` opens a path for locking, if asked and allowed for writing too.
 
-    def __init__(self, open_file: Callable[[str], int]) -> None:
+    Both lists are replaced whole, in the worker's turn."""
+
+    def __init__(self, open_file: Callable[[str, bool], int]) -> None:
         self._open_file = open_file
         self.views: list[Reservations] = []
         self._holds: list[Hold] = []
@@ -51,6 +54,16 @@ class Sharing:
         for view in list(sleepers):
             view.hurry()
 
+    def is_held(self, path: str) -> bool:
+        return any(hold.path == path for hold in self._holds)
+
+    def is_flocked(self, path: str) -> bool:
+        try:
+            os.close(self._locked(path, Way("flock", False, lambda fd: fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB))))
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
     def is_taken(self, path: str, way: Way) -> bool:
         """As far as the broker knows without asking the kernel."""
         rivals = (hold.way for hold in self._holds if hold.path == path and hold.way.family == way.family)
@@ -61,14 +74,14 @@ class Sharing:
         return {path: view.interval for view in self.views for path in paths if view.exclusive.get(path)}
 
     def hold(self, path: str, way: Way) -> Hold:
-        hold = Hold(path, self._locked(path, way.take), way)
+        hold = Hold(path, self._locked(path, way), way)
         self._holds = [*self._holds, hold]
         return hold
 
-    def _locked(self, path: str, take: Callable[[int], None]) -> int:
-        fd = self._open_file(path)
+    def _locked(self, path: str, way: Way) -> int:
+        fd = self._open_file(path, way.family == "fcntl")
         try:
-            take(fd)
+            way.take(fd)
         except BaseException:
             os.close(fd)
             raise
@@ -94,5 +107,5 @@ class Sharing:
         for hold in rewritten:
             # Where the inode is the same, its own lock may be in the way.
             with suppress(OSError):
-                fd, hold.fd = hold.fd, self._locked(hold.path, hold.way.take)
+                fd, hold.fd = hold.fd, self._locked(hold.path, hold.way)
                 os.close(fd)

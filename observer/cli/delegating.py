@@ -8,22 +8,24 @@ from argparse import Namespace
 
 from msgspec.structs import replace
 
+from broker.narrowing import rooted
 from broker.protocol.mandating import Delegate, Settle, Ticket
-from broker.protocol.replies import Done, Welcome
+from broker.protocol.replies import Done
 from isolation.relay import Relay
 from isolation.streams import Streams
 from journal.errors import WrongCall
-from journal.paths import below
+from journal.paths import below, unspell
 from observer.cli import options, output
 from observer.cli.exits import RUN_FAILED
 from observer.client.blocking import Client
 from observer.client.core import Call
 from observer.client.places import absolute, spelled
 from observer.runs.delegation_wire import LAUNCHER_SOCKET, Answer, Start, Wire
+from observer.runs.hiding import check_hidden, check_unmatched
 from observer.runs.network import reachable
 from observer.runs.plan import RUN_SOCKET
 from observer.runs.repository import folders_of
-from observer.runs.settings import Settings, variables_of
+from observer.runs.settings import Settings, resolve, variables_of
 from observer.runs.workspaces import policy_of
 
 _ONLY_OUTSIDE = {
@@ -44,12 +46,19 @@ def delegate(arguments: Namespace, command: list[str], folder: str) -> int:
         raise WrongCall(f"'{command[0]}' is not an executable file, or not on the PATH")
     variables = {spelled(name): spelled(value) for name, value in variables_of(settings).items()}
     with Client(RUN_SOCKET) as client, socket.socket(socket.AF_UNIX) as launcher:
-        wishes = _wishes(arguments, settings, command[0], client.connect())
+        welcome = client.connect()
+        workspaces = [welcome.workspace or "", *welcome.shared]
+        wishes = _wishes(arguments, settings, command[0], workspaces)
+        _check_hidden(wishes, workspaces, folder)
         ticket = client.perform(Call(wishes, Ticket)).ticket
         launcher.connect(LAUNCHER_SOCKET)
         wire, streams = Wire(launcher), Streams()
-        words, place = tuple(map(spelled, command)), spelled(os.path.abspath(executable))
-        start = Start(ticket, place, words, spelled(folder), variables, bool(streams.terminal), settings.attest)
+        words, place = (
+            tuple(map(spelled, command)),
+            spelled(os.path.join(os.path.realpath(os.path.dirname(executable)), os.path.basename(executable))),
+        )
+        kept = frozenset(map(spelled, os.environ))
+        start = Start(ticket, place, words, spelled(folder), variables, bool(streams.terminal), settings.attest, kept)
         wire.send(start, [streams.replaced.get(number, number) for number in (0, 1, 2)])
         _answer(wire)
         streams.start()
@@ -71,16 +80,41 @@ def _answer(wire: Wire) -> Answer:
     return answer
 
 
-def _wishes(arguments: Namespace, settings: Settings, program: str, welcome: Welcome) -> Delegate:
-    here, workspaces = options.workspace_of(arguments), [welcome.workspace or "", *welcome.shared]
+def _check_hidden(wishes: Delegate, workspaces: list[str], folder: str) -> None:
+    matching = set()
+    for workspace in workspaces if wishes.policy.hide else ():
+        patterns = dict(zip(rooted(wishes.policy.hide, below(workspace, wishes.top)), wishes.policy.hide, strict=True))
+        matching |= {patterns[each] for each in check_hidden(os.fsdecode(unspell(workspace)), list(patterns))}
+    for pattern in set(wishes.policy.hide) - matching:
+        output.say(f"observer: {check_unmatched(pattern, os.fsdecode(unspell(wishes.top)), folder)}", sys.stderr)
+
+
+def _with_its_own_file(settings: Settings, repository: str) -> Settings:
+    resolved = resolve(settings, repository)
+    for notice in resolved.notices:
+        output.say(f"observer: {notice}", sys.stderr)
+    settings = resolved.settings
+    is_shut_off = resolved.narrowing.allow_hosts is not None and not settings.allow_hosts and not settings.forward
+    return replace(settings, network="none") if is_shut_off else settings
+
+
+def _wishes(arguments: Namespace, settings: Settings, program: str, workspaces: list[str]) -> Delegate:
+    here, folder = options.workspace_of(arguments), options.require_folder(arguments)
+    enclosing = next((each for each in workspaces if below(each, spelled(here))), None)
+    is_repository = os.path.lexists(os.path.join(here, ".git"))
+    top, within = enclosing if enclosing and not is_repository else spelled(here), []
+    if enclosing and is_repository:
+        # As outside, a run in a worktree of its own is held to that, and to git's folder.
+        settings, within = _with_its_own_file(settings, here), [here]
+        if os.path.isfile(os.path.join(here, ".git")):
+            # Without it, the next delegate there would not be.
+            settings = replace(settings, deny=(*(settings.deny or ()), "/.git"))
+    elif arguments.folder != "." and spelled(folder) not in workspaces:
+        within = [folder]
+    within = [*within, str(folders_of(here)[1] or within[0])] if within and not settings.scope else []
     if settings.network and (settings.allow_hosts or settings.forward):
         raise WrongCall(f"--network {settings.network} does not go with --allow-host or --forward")
     hosts, forward = reachable(settings.allow_hosts or (), settings.forward or ())
-    enclosing = next((each for each in workspaces if below(each, spelled(here))), None)
-    is_repository = os.path.lexists(os.path.join(here, ".git"))
-    top = enclosing if enclosing and not is_repository else spelled(here)
-    # As outside, a run in a worktree of its own is held to that, and to git's folder.
-    within = [here, str(folders_of(here)[1] or here)] if enclosing and is_repository and not settings.scope else []
     policy = policy_of(replace(settings, scope=None), here)
     return Delegate(
         name=spelled(settings.name or os.path.basename(program)),

@@ -49,7 +49,7 @@ class Effects:
             self._lost[join(row.workspace or "", row.race.path)] = None
         if row.op == "connect":
             self._connections[row.outcome][row.detail or row.path] += 1
-        elif row.op == "delegate":
+        elif row.op == "delegate" and row.outcome == "allowed":
             self._delegates[row.to or ""] = row.detail or ""
         elif row.outcome == "denied":
             self._denials[row.detail or ""] += 1

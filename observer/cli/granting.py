@@ -67,6 +67,8 @@ def _request(arguments: Namespace, workspace: str, principal: int | None) -> Iss
     def inside(typed: str) -> str:
         if (path := below(workspace, spelled(options.from_folder(arguments, typed)))) is None:
             raise WrongCall(f"{typed} is not in the workspace {workspace}: -C names another")
+        if set("*?[") & set(typed) and not os.path.lexists(options.from_folder(arguments, typed)):
+            raise WrongCall(f"a grant names paths, and '{typed}' looks like a pattern")
         return path
 
     if arguments.exact and (arguments.within or arguments.operations):

@@ -82,10 +82,10 @@ def _run(arguments: Namespace) -> int:
     return status if summary.status == "complete" else RUN_FAILED
 
 
-def _serve_delegate(parent: RunPlan, connection: socket.socket) -> None:
+def _serve_delegate(parent: RunPlan, connection: socket.socket, ending: int) -> None:
     from observer.cli.launching_delegates import serve
 
-    serve(parent, connection)
+    serve(parent, connection, ending)
 
 
 def _announce(plan: RunPlan) -> None:

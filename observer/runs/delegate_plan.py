@@ -5,14 +5,14 @@ The parent chooses no path that the host would mount, and no variable that a pro
 
 import hashlib
 import os
-import stat
 from dataclasses import replace as with_changes
 
 from msgspec.structs import replace
 
 from broker.protocol.requests import Open
+from broker.worker.folders import entered, open_file
 from isolation import init
-from isolation.programs import is_within
+from isolation.programs import is_within, steps_to
 from journal.errors import WrongCall
 from journal.paths import below, unspell
 from journal.rules import Globs
@@ -37,12 +37,15 @@ def plan_delegate(parent: RunPlan, allowed: Open, start: Start) -> RunPlan:
     assert launch
     layout, profile = blueprint.layout, parent.profile if launch.profile else None
     dropped = {*proxy_variables([""]), *(parent.profile.variables if parent.profile and not profile else ())}
+    dropped |= set(launch.variables) - start.kept
     environment = {name: value for name, value in blueprint.environment.items() if name not in dropped}
     if parent.profile and not profile:
         writable = {place: source for place, source in layout.writable.items() if place != parent.home}
         layout = layout._replace(writable=writable, private=[*layout.private, parent.home])
-    settings = "".join(f"{_text(name)}={_text(value)}\0" for name, value in start.variables.items())
-    layout = layout._replace(files={**layout.files, init.VARIABLES: layout.files.get(init.VARIABLES, "") + settings})
+    inherited = layout.files.get(init.VARIABLES, "").split("\0")
+    settings = [setting for setting in inherited if spelled(setting.partition("=")[0]) in start.kept]
+    settings += (f"{_text(name)}={_text(value)}" for name, value in start.variables.items())
+    layout = layout._replace(files={**layout.files, init.VARIABLES: "\0".join(settings)})
     executable, names = _text(start.executable), {*(set(launch.variables) - dropped), *start.variables}
     launch = replace(launch, executable=_digest_of(executable, parent, allowed), variables=tuple(sorted(names)))
     blueprint = blueprint._replace(
@@ -76,18 +79,26 @@ def _digest_of(executable: str, parent: RunPlan, allowed: Open) -> str:
         for place, source in layout.writable.items()
         if source and (inner := below(place, executable))
     )
+    if executable != os.path.abspath(executable):
+        raise unseen
+    shown = [*layout.shown.values(), *layout.links, *filter(None, layout.writable.values())]
+    covered = (*layout.covered_files, *layout.covered_folders, "/proc")
+    policies = {allowed.workspace: allowed.policy, **{share.workspace: share.policy for share in allowed.shared}}
+    hidden = {top: Globs(policy.hide) for top, policy in policies.items()}
+    real = "/"
+    for real in steps_to(max(scratch, key=len, default=executable)):
+        is_on_the_way = is_within(real, shown) or any(below(real, place) for place in shown)
+        is_hidden = any(globs.match(below(top, spelled(real)) or "") for top, globs in hidden.items())
+        if not is_on_the_way or is_hidden or is_within(real, covered):
+            raise unseen
+    root = os.open("/", os.O_PATH)
     try:
-        fd = os.open(max(scratch, key=len, default=executable), os.O_PATH)
+        # No link may have come into the way since.
+        with entered(root, spelled(os.path.dirname(real)[1:])) as folder:
+            fd, _ = open_file(folder, os.fsencode(os.path.basename(real)))
     except OSError:
         raise unseen from None
-    try:
-        real, covered = os.readlink(f"/proc/self/fd/{fd}"), (*layout.covered_files, *layout.covered_folders)
-        policies = {allowed.workspace: allowed.policy, **{share.workspace: share.policy for share in allowed.shared}}
-        is_hidden = any(Globs(policy.hide).match(below(top, spelled(real)) or "") for top, policy in policies.items())
-        is_shown = is_within(real, [*layout.shown.values(), *filter(None, layout.writable.values())])
-        if is_hidden or not is_shown or is_within(real, (*covered, "/proc")) or not stat.S_ISREG(os.fstat(fd).st_mode):
-            raise unseen
-        with open(f"/proc/self/fd/{fd}", "rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
     finally:
-        os.close(fd)
+        os.close(root)
+    with open(fd, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

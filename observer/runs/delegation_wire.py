@@ -1,6 +1,5 @@
 """What `observer run` inside a run and that run's launcher say to each other. Texts are spelled as paths are."""
 
-import select
 import socket
 from collections.abc import Sequence
 from typing import TypeVar
@@ -29,6 +28,8 @@ class Start(Document, frozen=True):
     variables: dict[str, str]
     has_terminal: bool
     attest: bool | None
+    # The names of the caller's variables. A delegate inherits no other from its parent's launch.
+    kept: frozenset[str] = frozenset()
 
 
 class Ended(msgspec.Struct):
@@ -48,24 +49,18 @@ class Answer(msgspec.Struct):
 
 class Wire:
     def __init__(self, connection: socket.socket) -> None:
-        self._socket, self._frames = connection, FrameBuffer()
+        self.socket, self._frames = connection, FrameBuffer()
         self.descriptors: list[int] = []
-
-    @property
-    def has_ended(self) -> bool:
-        poll = select.poll()
-        poll.register(self._socket, select.POLLRDHUP)
-        return bool(poll.poll(0))
 
     def send(self, message: object, descriptors: Sequence[int] = ()) -> None:
         data = frame(msgspec.json.encode(message))
-        sent = socket.send_fds(self._socket, [data], descriptors, socket.MSG_NOSIGNAL)
+        sent = socket.send_fds(self.socket, [data], descriptors, socket.MSG_NOSIGNAL)
         if data[sent:]:
-            self._socket.sendall(data[sent:], socket.MSG_NOSIGNAL)
+            self.socket.sendall(data[sent:], socket.MSG_NOSIGNAL)
 
     def receive(self, schema: type[T]) -> T:
         while (payload := self._frames.pop()) is None:
-            data, descriptors, _, _ = socket.recv_fds(self._socket, _RECEIVE_BYTES, _STREAMS)
+            data, descriptors, _, _ = socket.recv_fds(self.socket, _RECEIVE_BYTES, _STREAMS)
             self.descriptors += descriptors
             if not data or len(self.descriptors) > _STREAMS:
                 raise Unreachable("the run's launcher went away")

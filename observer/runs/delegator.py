@@ -11,6 +11,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
+# Takes a connection, and a descriptor that becomes readable when the parent's run has ended.
+Serve = Callable[[socket.socket, int], None]
+
 MAX_DELEGATES = 64
 # A delegate ends with its parent. Its launcher then has this long to seal it.
 _SEAL_SECONDS = 120
@@ -19,7 +22,7 @@ _SEAL_SECONDS = 120
 class Delegator:
     """Make it while this process has one thread. Leaving the block waits until every delegate is sealed."""
 
-    def __init__(self, listening: socket.socket, serve: Callable[[socket.socket], None]) -> None:
+    def __init__(self, listening: socket.socket, serve: Serve) -> None:
         ending, self._end = os.pipe()
         self._pid = os.fork()
         if not self._pid:
@@ -49,7 +52,7 @@ def _as_child(work: Callable[[], None], kept: list[int]) -> NoReturn:
         os._exit(0)
 
 
-def _accept(listening: socket.socket, ending: int, serve: Callable[[socket.socket], None]) -> None:
+def _accept(listening: socket.socket, ending: int, serve: Serve) -> None:
     launchers: dict[int, int] = {}  # pidfd -> pid
 
     def wait(others: list[int], seconds: float | None) -> list[int]:
@@ -67,7 +70,7 @@ def _accept(listening: socket.socket, ending: int, serve: Callable[[socket.socke
         ready := wait([ending, *([listening.fileno()] if len(launchers) < MAX_DELEGATES else [])], None)
     ):
         if listening.fileno() in ready:
-            pid = _fork_for(listening.accept()[0], serve)
+            pid = _fork_for(listening.accept()[0], ending, serve)
             launchers[os.pidfd_open(pid)] = pid
     deadline = time.monotonic() + _SEAL_SECONDS
     while launchers and (left := deadline - time.monotonic()) > 0:
@@ -77,8 +80,8 @@ def _accept(listening: socket.socket, ending: int, serve: Callable[[socket.socke
             signal.pidfd_send_signal(pidfd, signal.SIGKILL)
 
 
-def _fork_for(connection: socket.socket, serve: Callable[[socket.socket], None]) -> int:
+def _fork_for(connection: socket.socket, ending: int, serve: Serve) -> int:
     with connection:
         if not (pid := os.fork()):
-            _as_child(lambda: serve(connection), [connection.fileno()])
+            _as_child(lambda: serve(connection, ending), [connection.fileno(), ending])
     return pid

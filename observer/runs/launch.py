@@ -26,12 +26,12 @@ from observer.client.core import Call
 from observer.client.places import spelled
 from observer.runs.attesting import wait_for_tick
 from observer.runs.delegation_wire import LAUNCHER_SOCKET
-from observer.runs.delegator import Delegator
+from observer.runs.delegator import Delegator, Serve
 from observer.runs.plan import RUN_SOCKET, RunPlan
 from observer.runs.workspaces import cache_folder
 
-# Takes the parent's plan and a connection from its sandbox.
-ServeDelegate = Callable[[RunPlan, socket.socket], None]
+# Takes the parent's plan, and all that a `Serve` does.
+ServeDelegate = Callable[[RunPlan, socket.socket, int], None]
 
 
 class Attendant(Protocol):
@@ -118,7 +118,7 @@ def _open(
     client: Client,
     plan: RunPlan,
     given: Given,
-    serve_delegate: Callable[[socket.socket], None],
+    serve_delegate: Serve,
     running: ExitStack,
     on_progress: Callable[[Progress], None],
     layout: Layout,

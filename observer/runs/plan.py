@@ -74,6 +74,12 @@ def plan_run(
     policies = folders.policies
     notices += folders.notices
     workspaces = list(policies)
+    granted_in = [signed.grant.workspace for signed in grants]
+    notices += [
+        f"no grant covers {each}, so nothing can be changed there; `observer -C {each} grant` makes one"
+        for each in workspaces
+        if grants and not is_within(spelled(each), granted_in)
+    ]
     scratch = scratch_of(settings, workspaces, home)
     mount_points = {each: [inner for place in scratch if (inner := below(each, place))] for each in workspaces}
     for each, points in mount_points.items():

@@ -17,6 +17,7 @@ from isolation.sandbox import SetUpFailed
 from journal.authority import MAX_PATTERNS, Committed
 from journal.errors import Refused
 from journal.paths import below, spell
+from observer.runs.installation import is_in_a_run
 
 # How far back a version of a protected path counts as committed, beside the one at HEAD.
 RECENT_COMMITS = 500
@@ -92,16 +93,20 @@ class Repository:
                 yield from (os.path.join(self.top, name) for name in _READ_BY_HOOKS)
 
     def _probe(self, script: str, *arguments: str, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+        command = ["/bin/sh", "-c", script, "sh", *arguments]
+        if is_in_a_run():
+            return subprocess.run(command, input=stdin, cwd=self.top, capture_output=True, check=False)
         git, bubblewrap = self._git, host_program("bwrap", [self.top, os.getcwd()])
         if not git or not bubblewrap:
             raise SetUpFailed("git and bubblewrap are needed to look into the repository")
         system = system_layout()
         shown = (os.path.dirname(os.path.dirname(os.path.realpath(git))), self.top, str(self.common))
         layout = system._replace(shown={**system.shown, **{path: path for path in shown if path != "/"}})
-        command = [bubblewrap, *mount_arguments(layout), "--unshare-net", "--new-session", "--chdir", self.top]
+        sandbox = [bubblewrap, *mount_arguments(layout), "--unshare-net", "--new-session", "--chdir", self.top]
         environment = {"PATH": f"{os.path.dirname(os.path.realpath(git))}:/usr/bin:/bin"}
-        command += ["--", "/bin/sh", "-c", script, "sh", *arguments]
-        return subprocess.run(command, input=stdin, env=environment, capture_output=True, check=False)
+        return subprocess.run(
+            [*sandbox, "--", *command], input=stdin, env=environment, capture_output=True, check=False
+        )
 
     def committed(self, patterns: Sequence[str]) -> tuple[Committed, ...]:
         """The versions that git holds of the paths that match, at HEAD and in recent commits."""

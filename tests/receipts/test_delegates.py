@@ -41,7 +41,10 @@ def test_each_agent_has_a_chain_that_links_to_its_parents(story, public_vectors)
     assert reference in of_type(sibling, "filesystem.file.modify")[0]["outcome"]["error"]
 
     status, report = verify(path, "--key", story.pem)
-    assert (status, [each["name"] for each in report["chains"]]) == (0, ["parent", "child", "sibling", "grandchild"])
+    assert (status, [each["name"] for each in report["chains"]]) == (
+        0,
+        ["parent", "child", "sibling", "child/grandchild"],
+    )
     for gone, fault in ((parent, "not in the file"), (child, "is missing"), (grandchild, "is missing")):
         mark = f'"chain_id":"{gone[0]["chain"]["chain_id"]}"'
         (part := site.out / "part.jsonl").write_text(

@@ -39,7 +39,7 @@ def test_a_delegate_has_its_own_identity_and_chain_and_its_parents_streams(eithe
     """
     ran = site.agent(script, "--name", "parent")
     assert ran.stdout == "status 7\nparent\ninput\nhello\nhello\n"
-    parent, child, grandchild = map(by_name(site).get, ("parent", "child", "grandchild"))
+    parent, child, grandchild = map(by_name(site).get, ("parent", "child", "child/grandchild"))
     assert len({each["actor"] for each in (parent, child, grandchild)}) == 3
     for above, below, path in ((parent, child, "b"), (child, grandchild, "c")):
         verified = site.verify(below["id"])
@@ -74,7 +74,9 @@ def test_a_widened_delegation_is_denied_and_recorded(site):
     site.host("mkdir d")
     limits = ("--scope", "d", "--deny", "secret", "--operations", "write", "--max-bytes", "1K", "--lifetime", "1h")
     script = "; ".join(f"observer run {wish} -- echo started || echo $?" for wish in WIDER)
-    assert site.agent(script, *limits).stdout.split() == ["125"] * len(WIDER)
+    ran = site.agent(script, *limits)
+    assert ran.stdout.split() == ["125"] * len(WIDER)
+    assert f"complete: {len(WIDER)} denied" in ran.stderr
     assert site.denials() == [("widened", "echo")] * len(WIDER)
     (parent,) = site.json("log")
 
@@ -84,6 +86,7 @@ def test_a_widened_delegation_is_denied_and_recorded(site):
     for wider in (
         replace(authority, expires=None),
         replace(authority, principal=7),
+        replace(authority, launch=replace(authority.launch, returns=(".bashrc",))),
         *(replace(authority, policy=replace(authority.policy, **{key: ()})) for key in ("protect", "deny", "scope")),
     ):
         assert len(list(widenings(wider, authority))) == 1
@@ -135,6 +138,56 @@ def test_a_delegate_cannot_use_its_parents_interval_or_ticket(site):
     ]
     assert set(by_name(site)) == {"sh", "child"}
     assert not (site.workspace / "forged").exists()
+
+
+HOLDING_ON = """
+import json, os, socket
+def send(connection, request, *descriptors):
+    data = json.dumps(request).encode()
+    socket.send_fds(connection, [len(data).to_bytes(4, "big") + data], descriptors)
+def start(executable, *command):
+    broker, launcher = socket.socket(socket.AF_UNIX), socket.socket(socket.AF_UNIX)
+    broker.connect(os.environ["OBSERVER_SOCKET"]), launcher.connect("/run/observer/launcher.sock")
+    send(broker, {"type": "delegate", "name": "late", "top": os.getcwd()})
+    request = {"ticket": json.loads(broker.recv(4096)[4:])["ok"]["ticket"], "executable": executable, "attest": None}
+    request |= {"command": command, "cwd": os.getcwd(), "variables": {}, "has_terminal": False}
+    send(launcher, request, launcher.fileno(), 1, 2)
+    return launcher, *socket.recv_fds(launcher, 4096, 1)[:2]
+for path in ("link/../../../../../../../../../../bin/sh", os.getcwd() + "/link/sh"):
+    print(json.loads(start(path, "sh")[1][4:])["error"]["message"][:23])
+launcher, _, (gate,) = start("/bin/sh", "sh", "-c", "sleep 200; touch late")
+os.write(gate, b"G")
+socket.send_fds(launcher, [b"x"], [gate])
+"""
+
+
+def test_a_parent_can_neither_look_at_the_host_nor_leave_a_delegate_behind(site):
+    site.host(f"mkdir {site.out}/unseen; ln -s /bin/sh {site.out}/unseen/sh; ln -s {site.out}/unseen link")
+    (site.workspace / "hold.py").write_text(HOLDING_ON)
+    assert site.agent("observer-python hold.py").stdout == "the delegate cannot see\n" * 2
+    assert by_name(site)["late"]["status"] == "complete"
+
+
+def test_a_delegate_in_a_worktree_stays_there_and_hiding_must_hold(site):
+    site.host("echo key >tracked; echo 'deny = [\"kept\"]' >observer.toml; git init -q; git add .; git commit -qm 1")
+    site.host("git worktree add -q tree; rm observer.toml; mkdir plain")
+    script = """
+        cd tree; observer run -- sh -ec 'echo 1 >own; ! echo 1 >../top; ! rm .git; ! echo 1 >kept'; cd ..
+        env -u TOKEN observer -C plain run -- sh -ec 'echo 1 >own; ! echo 1 >../top; echo ${TOKEN-none} $OTHER'
+        ! observer run --hide tracked -- git show HEAD:tracked
+    """
+    ran = site.agent(script, "--env", "TOKEN=secret", "--env", "OTHER=kept")
+    assert (ran.stdout, "git's objects hold it" in ran.stderr) == ("none kept\n", True)
+    assert site.host("ls . plain tree | xargs") == ".: plain tracked tree plain: own tree: observer.toml own tracked\n"
+    assert "needs the view" in site.run("observer run --hide own -- cat plain/own", status=125).stderr
+
+
+def test_the_verifier_refuses_a_delegate_without_its_own_parent(site):
+    for name in ("one", "other"):
+        site.agent(f"observer run --name {name} -- true")
+    one, other = (site.export(by_name(site)[name]["id"]).read_bytes().splitlines(True) for name in ("one", "other"))
+    (site.out / "mixed").write_bytes(b"".join([*one[:4], other[4], *one[5:]]))
+    assert "the parent should be" in site("verify", site.out / "mixed", "--trust", site.trust(), status=1).stdout
 
 
 def test_a_parents_variables_reach_no_program_on_the_host(site):
@@ -194,7 +247,7 @@ def test_a_run_is_reviewed_undone_and_admitted_with_its_delegates(site):
     assert site.json("show")["name"] == "top"
     assert all(f"b/{name}" in site("diff").stdout for name in "abc")
     (site.out / "policy.toml").write_text("")
-    bundles = [site.export(each["id"], name=each["name"]) for each in reversed(site.json("log"))]
+    bundles = [site.export(each["id"], name=each["id"]) for each in reversed(site.json("log"))]
     admit = ("--store", store, "--policy", site.out / "policy.toml")
     assert "other actors" in site("admit", bundles[0], *admit, status=1).stderr
     site("admit", *bundles, *admit)

@@ -1,4 +1,5 @@
 import json
+import os
 import time
 from datetime import datetime
 
@@ -41,7 +42,7 @@ def test_records_name_their_grant_and_verify_gives_a_row_for_each_claim(either_s
     script = """
         echo 1 >docs/t; mv docs/t docs/a
         ! echo 1 >src/a; ! rm docs/a; ! mv docs/a src/a; ! echo 1 | observer write src/b
-        ! echo more than ten bytes | observer write docs/b; ! echo more than ten bytes >>docs/a
+        ! echo more than ten bytes | observer write docs/b; ! echo more than ten bytes >docs/a
     """
     site.agent(script, "--grant", mandate)
     assert site.host("find docs src -type f; cat docs/a") == "docs/a\n1\n"
@@ -60,7 +61,7 @@ def test_revocation_and_expiry_bite_in_mid_run(site):
     with site.shell("--grant", revoked) as agent:
         assert agent("exec 3>>log; echo 1 >&3; sync log") == ""
         site("grant", "--revoke", terms_of(revoked)["id"][:8])
-        for change in ("echo 2 >f", "/bin/echo 2 >&3", "mkdir d", "echo 2 | observer write f"):
+        for change in ("echo 2 >f", "/bin/echo 2 >&3", "mkdir d", "echo 2 | observer write f", "observer run -- true"):
             assert "denied" in agent(change)
     assert (agent.status, set(reasons(site)), site.host("ls; cat log")) == (0, {"grant-revoked"}, "log\n1\n")
     assert site.verify()["status"] == "complete"
@@ -125,10 +126,12 @@ def test_a_grant_that_is_not_for_this_run_opens_nothing(site):
 
 def test_a_consumer_can_demand_a_grant(site):
     mandate, policy = grant(site), site.out / "demand.toml"
-    policy.write_text(f'[authority]\ngrants = ["{terms_of(mandate)["id"]}"]\n')
+    policy.write_text(f'[authority]\ngranted_by = {os.geteuid()}\ngrants = ["{terms_of(mandate)["id"]}"]\n')
     store = site.store()
     site.agent("echo 1 >f")
-    assert "grants: expected" in site("admit", site.export(), "--store", store, "--policy", policy, status=1).stderr
+    refusal = site("admit", site.export(), "--store", store, "--policy", policy, status=1).stderr
+    assert "grants: expected" in refusal
+    assert "granted_by: expected" in refusal
     site.agent("echo 2 >f", "--grant", mandate)
     site("admit", site.export(), "--store", store, "--policy", policy)
 

@@ -34,6 +34,11 @@ def beside_a_lock_file():
         fcntl.flock(lock, fcntl.LOCK_EX)
         truncating()
 
+def on_a_kept_descriptor(data=os.open("count", os.O_RDWR) if way == "kept" else None):
+    with open("mutex", "a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        os.pwrite(data, b"%d" % (int(os.pread(data, 9, 0)) + 1), 0)
+
 def under_a_folder():
     while True:
         try:
@@ -47,6 +52,7 @@ def under_a_folder():
 step = {
     "truncating": truncating, "renaming": renaming, "in place": in_place, "lock file": beside_a_lock_file,
     "flock": lambda: in_place(fcntl.flock), "lockf": lambda: in_place(fcntl.lockf), "folder": under_a_folder,
+    "kept": on_a_kept_descriptor,
 }[way]
 print("ready", flush=True)
 sys.stdin.readline()
@@ -93,7 +99,7 @@ def test_eight_agents_under_flock_are_never_refused(site):
     assert count_together(site, ["lock file"] * 8, 200) == 0
 
 
-@pytest.mark.parametrize("way", ["flock", "lockf", "folder"])
+@pytest.mark.parametrize("way", ["flock", "lockf", "folder", "kept"])
 def test_other_ways_to_lock_hold_across_runs(site, way):
     assert count_together(site, [way] * 3, 20) == 0
 
@@ -106,6 +112,13 @@ def test_a_stale_change_fails_and_names_both_sides(either_site):
         site.agent("echo 1 >f", "--name", "quick")
         quick = site.json("show")
         for change in ("echo 2 >f", "echo 2 >t; mv t f", "truncate -s 0 f", "printf 2 | dd of=f conv=notrunc"):
+            assert STALE in slow(change)
+        for change in (
+            "echo 2 >/tmp/t; mv /tmp/t f",
+            "cp -f t f",
+            "mv f f~",
+            "flock f true; flock f sh -c 'echo 2 >f'",
+        ):
             assert STALE in slow(change)
         assert "quick" in slow("echo 2 | observer write f")
         assert slow("echo more >>f") == ""
@@ -142,7 +155,13 @@ def test_what_was_read_counts_however_the_file_was_replaced(site):
         for name in ("saved", "remade", "empty"):
             assert STALE in agent(f"echo 2 >e/{name}")
         assert STALE in agent("/bin/echo 2 >&3")
-        assert agent("echo 2 >e/unread; echo 2 >e/same") == ""
+        agent("cat e/saved")
+        site.host("cp -a e copy; rm -r e")
+        agent("ls")
+        site.host("cp -a copy e; echo new >e/saved")
+        assert STALE in agent("ls e; echo 2 >e/saved")
+        site.host("echo 1 >e/saved")
+        assert agent("sync e/unread; echo 2 >e/unread; echo 2 >e/same") == ""
     assert site.host("cd e; cat saved remade empty held unread same") == "1\n1\n1\n1\n2\n2\n"
 
 
@@ -165,15 +184,14 @@ def test_a_workspace_cannot_switch_the_refusal_off(site):
 
 
 def test_flock_holds_against_the_host_and_shared_locks_go_together(site):
-    site.host(": >lock")
+    site.host("echo pid >lock")
     with site.shell() as one, site.shell() as other, open(site.workspace / "lock") as held:
         fcntl.flock(held, fcntl.LOCK_EX)
-        assert one("exec 9>lock; flock -n 9 || echo busy") == "busy"
+        assert one("exec 9>lock; sync lock; flock -n 9 || echo busy") == "busy"
         fcntl.flock(held, fcntl.LOCK_SH)
         assert one("flock -sn 9 && echo got") == other("flock -sn lock echo got") == "got"
         fcntl.flock(held, fcntl.LOCK_UN)
         assert one("flock 9 && echo got") == "got"
-        # This gives the real file a new inode.
         assert other("echo pid >lock; sync lock; flock -w 0.05 lock true || echo busy") == "busy"
         one("exec 9>&-")
         assert other("flock lock echo got") == "got"
