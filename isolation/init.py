@@ -4,10 +4,11 @@ It waits at the gate until the launcher says go: bubblewrap's own --block-fd wou
 then does for the agent what a shell does for a job, and tells the launcher when that job stops.
 """
 
+# `signal` would load `enum`, which takes as long as starting Python.
+import _signal as signal  # type: ignore[import-not-found]
 import fcntl
 import os
 import select
-import signal
 import sys
 import termios
 

@@ -53,5 +53,5 @@ class Races:
         did = "is changing it" if race.found is None else "has changed it"
         return Denied(
             STALE,
-            f"'{below(prefix, race.path)}' is not as it was read: {who} {did}. Read it again, or name it with --derived",
+            f"'{below(prefix, race.path)}' is not as it was read: {who} {did}. Read it again, or see --derived",
         )

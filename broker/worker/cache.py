@@ -2,9 +2,11 @@
 
 import os
 import time
-import zlib
+from collections.abc import Callable
+from operator import attrgetter
 
 import msgspec
+import zstandard
 
 from journal.entries import Entry
 from journal.paths import join
@@ -16,8 +18,7 @@ _TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
 Stamp = tuple[int, int, int, int, int]
 
 
-def stamp_of(status: os.stat_result) -> Stamp:
-    return status.st_ino, status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_mode
+stamp_of: Callable[[os.stat_result], Stamp] = attrgetter("st_ino", "st_ctime_ns", "st_mtime_ns", "st_size", "st_mode")
 
 
 def is_racy(status: os.stat_result) -> bool:
@@ -37,7 +38,7 @@ class Seen(msgspec.Struct, array_like=True, gc=False):
 
 
 class Folder:
-    __slots__ = ("children", "inode", "mode", "name", "parent", "watch")
+    __slots__ = ("children", "inode", "listed_ns", "mode", "name", "parent", "watch")
 
     def __init__(self, parent: "Folder | None", name: str, inode: int = 0, mode: int = 0) -> None:
         self.parent = parent
@@ -46,6 +47,8 @@ class Folder:
         self.mode = mode
         self.children: dict[str, Seen | Folder] = {}
         self.watch = -1
+        # Its change time when `children` last held all its names, if that time could vouch for them.
+        self.listed_ns = 0
 
     @property
     def path(self) -> str | None:
@@ -78,13 +81,13 @@ def dump(top: Folder) -> bytes:
         children = folder.children.items()
         rows.append((path, folder.inode, folder.mode, {name: c for name, c in children if isinstance(c, Seen)}))
         pending += [(join(path, name), child) for name, child in children if isinstance(child, Folder)]
-    return zlib.compress(msgspec.msgpack.encode((_VERSION, rows)), level=1)
+    return zstandard.ZstdCompressor(level=1, write_checksum=True).compress(msgspec.msgpack.encode((_VERSION, rows)))
 
 
 def load(data: bytes) -> Folder | None:
     try:
-        version, rows = msgspec.msgpack.decode(zlib.decompress(data), type=_Dump)
-    except (zlib.error, msgspec.DecodeError):
+        version, rows = msgspec.msgpack.decode(zstandard.decompress(data), type=_Dump)
+    except (zstandard.ZstdError, msgspec.DecodeError):
         return None
     folders: dict[str, Folder] = {}
     for path, inode, mode, children in rows if version == _VERSION else ():

@@ -6,6 +6,7 @@ import hashlib
 import os
 import stat
 import struct
+from collections.abc import Sequence
 
 from broker import git_index
 from journal.entries import Entry, EntryType
@@ -21,6 +22,7 @@ VANISHED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.ENXIO)
 
 _READ_BYTES = 1 << 20
 _MAX_OPEN_FOLDERS = 64
+_MAX_READ_AHEAD = 2000
 _SPECIAL_TYPES: dict[int, EntryType] = {stat.S_IFIFO: "fifo", stat.S_IFSOCK: "socket"}
 _libc = ctypes.CDLL(None, use_errno=True)
 # The C library has no wrapper for it. The number is the same on every architecture but Alpha and MIPS.
@@ -94,6 +96,29 @@ def read_entry(folder: int, name: bytes, status: os.stat_result) -> Entry:
         return hash_file(fd, status)
     finally:
         os.close(fd)
+
+
+def read_ahead(folder: int, names: Sequence[str]) -> None:
+    """If the first of these files is not in memory, have the disk fetch them all at once and not one by one."""
+    is_cold = False
+    for name in names[:_MAX_READ_AHEAD] if len(names) > 2 else ():
+        try:
+            if not stat.S_ISREG(os.lstat(raw := unspell(name), dir_fd=folder).st_mode):
+                continue
+            fd = os.open(raw, READ_FLAGS, dir_fd=folder)
+        except OSError:
+            continue
+        try:
+            if not is_cold:
+                os.preadv(fd, [bytearray(1)], 0, os.RWF_NOWAIT)
+                return
+            os.posix_fadvise(fd, 0, _READ_BYTES, os.POSIX_FADV_WILLNEED)
+        except BlockingIOError:
+            is_cold = True
+        except OSError:
+            return
+        finally:
+            os.close(fd)
 
 
 def staged_in_index(folder: int, name: bytes) -> bytes | None:

@@ -8,7 +8,7 @@ from broker import git_index
 from broker.protocol.replies import Progress
 from broker.seam import Findings, Listing
 from broker.worker.cache import Folder, Seen, is_racy, stamp_of
-from broker.worker.folders import FOLDER_FLAGS, OPAQUE, VANISHED, read_entry, staged_in_index
+from broker.worker.folders import FOLDER_FLAGS, OPAQUE, VANISHED, read_ahead, read_entry, staged_in_index
 from broker.worker.watch import Watch
 from journal.entries import Entry
 from journal.paths import can_hold_names, join, spell, unspell
@@ -64,9 +64,26 @@ class Scan:
             return
         # Watch first: what appears after this is reported, and what appeared before it is listed.
         self._watch.add(folder, fd)
-        names = [name if name.isascii() else spell(os.fsencode(name)) for name in os.listdir(fd)]
-        for name in (*names, *(folder.children.keys() - names)):
+        status, children, lstat = os.fstat(fd), folder.children, os.lstat
+        names, is_racy_now = list(children), is_racy(status)
+        if complete or status.st_ctime_ns != folder.listed_ns:
+            names = [name if name.isascii() else spell(os.fsencode(name)) for name in os.listdir(fd)]
+            if not children:
+                read_ahead(fd, names)
+            names += children.keys() - names
+        folder.listed_ns = 0
+        for name in names:
+            known = children.get(name)
+            # Nearly all of a rescan is this.
+            if type(known) is Seen and known.entry.sha256 and not (known.racy or complete) and name.isascii():
+                try:
+                    if stamp_of(lstat(name, dir_fd=fd)) == known.stamp:
+                        continue
+                except (OSError, ValueError):
+                    pass
             self._examine(folder, fd, listing, name, None)
+        if not is_racy_now and len(children) == len(names):
+            folder.listed_ns = status.st_ctime_ns
 
     def _examine(self, folder: Folder, fd: int, listing: Listing, name: str, wanted: _Wanted | None) -> None:
         known = folder.children.get(name)

@@ -34,7 +34,8 @@ def exact_patterns(workspace: str, obeyed: Iterable[str]) -> tuple[str, ...]:
     return tuple(literal(spelled(place)) for place in outermost if place not in _ANYWHERE)
 
 
-def _obeyed(workspace: str) -> Iterator[str]:
+def _obeyed(outermost: Repository) -> Iterator[str]:
+    workspace = outermost.top
     for name in (*_AT_THE_TOP, *_FILES_AT_THE_TOP, *(name for name in _ANYWHERE if "/" not in name)):
         yield (path := os.path.join(workspace, name))
         if os.path.isdir(path) and os.access(path, os.R_OK):
@@ -42,7 +43,7 @@ def _obeyed(workspace: str) -> Iterator[str]:
     for folder in os.get_exec_path():
         if below(workspace, os.path.realpath(folder)):
             yield from (os.path.join(os.path.realpath(folder), name) for name in _EVERYDAY_COMMANDS)
-    for repository in repositories_in(workspace):
+    for repository in repositories_in(outermost):
         yield from repository.obeyed_paths()
 
 
@@ -51,10 +52,11 @@ def with_protection(
 ) -> tuple[Policy, Provenance | None]:
     """`own_code` is Observer's installation, which runs with the key. It may lie in the workspace."""
     workspace = repository.top
-    protect = (*_ANYWHERE, *exact_patterns(workspace, [*_obeyed(workspace), *own_code]))
-    provenance = (
-        Provenance(str(repository.common), lambda: repository.committed(protect)) if repository.common else None
-    )
+    protect = (*_ANYWHERE, *exact_patterns(workspace, [*_obeyed(repository), *own_code]))
+    provenance = None
+    if repository.common:
+        state = f"{repository.state()}{protect}"
+        provenance = Provenance(str(repository.common), state, lambda: repository.committed(protect))
     committed = provenance.trusted() if provenance else []
     # What the tree holds now may come back too, as after `git stash`.
     present = _versions_in_tree(workspace, committed)

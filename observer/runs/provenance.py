@@ -22,6 +22,9 @@ class _Ledger(msgspec.Struct):
     by_agents: set[Committed] = set()
     # For each run that has not been seen to end: what git held when it began.
     under_way: dict[str, set[Committed]] = {}
+    # What git held when the last run began, and the digest of the state that it was read in.
+    held: tuple[Committed, ...] = ()
+    state: str = ""
 
 
 def _is_running(run: str) -> bool:
@@ -29,13 +32,17 @@ def _is_running(run: str) -> bool:
 
 
 class Provenance:
-    """Of one repository, named by its common git folder. `held` lists the versions that git holds now."""
+    """Of one repository, named by its common git folder. `held` lists the versions that git holds now.
 
-    def __init__(self, repository: str, held: Callable[[], Sequence[Committed]]) -> None:
+    That takes long, so its last answer counts for as long as `state` is the same.
+    """
+
+    def __init__(self, repository: str, state: str, held: Callable[[], Sequence[Committed]]) -> None:
         state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
         self._path = Path(state, "observer-launcher", sha256(os.fsencode(repository)).hexdigest()[:32] + ".json")
         self._held = held
-        self._at_start = held()
+        self._state, ledger = sha256(state.encode(errors="replace")).hexdigest(), self._read()
+        self._at_start = ledger.held if ledger.state == self._state else tuple(held())
 
     def _read(self) -> _Ledger:
         try:
@@ -66,6 +73,7 @@ class Provenance:
             killed = [ledger.under_way.pop(run) for run in list(ledger.under_way) if not _is_running(run)]
             ledger.by_agents |= self._new_since(killed)
             ledger.under_way[str(os.getpid())] = set(self._at_start)
+            ledger.held, ledger.state = self._at_start, self._state
 
     def end(self, *, may_have_committed: bool) -> None:
         new = set(self._held()).difference(self._at_start) if may_have_committed else set()

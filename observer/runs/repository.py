@@ -5,8 +5,12 @@ A repository's configuration can make git run code, so whatever reads objects ru
 
 import os
 import re
+import stat
 import subprocess
+import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from glob import escape, glob
 from hashlib import sha256
 from pathlib import Path
 
@@ -24,6 +28,8 @@ RECENT_COMMITS = 500
 _GIT = "git -c safe.directory='*' -c core.fsmonitor= -c log.showSignature=false"
 _RAW_CHANGE = re.compile(rb":(\d+) (\d+) ([0-9a-f]+) ([0-9a-f]+) \w+\0([^\0]+)\0")
 _READ_BY_HOOKS = (".pre-commit-config.yaml", "lefthook.yml", ".lefthook.yml", "lefthook-local.yml")
+_NAMING_COMMITS = ("HEAD", "refs", "packed-refs", "reftable", "shallow", "info/grafts", "objects/info/alternates")
+_TICK_NS = 2_000_000_000
 _LINK_MODE, _FILE_MODES = b"120000", (b"100644", b"100755")
 
 
@@ -108,6 +114,24 @@ class Repository:
             [*sandbox, "--", *command], input=stdin, env=environment, capture_output=True, check=False
         )
 
+    def state(self) -> str:
+        """It changes whenever `committed` could give another answer: with any reference, graft or source of objects."""
+        assert self.folder and self.common
+        hasher = sha256(bytes(self.folder))
+        pending = [str(self.folder / name) for name in _NAMING_COMMITS] + [
+            str(self.common / name) for name in _NAMING_COMMITS
+        ]
+        pending += glob(f"{escape(str(self.common))}/worktrees/*/HEAD")
+        for path in pending:
+            with suppress(OSError):
+                status = os.stat(path)
+                is_fresh = time.time_ns() - status.st_ctime_ns < _TICK_NS
+                # A second change within one tick of the clock would leave the times as they are.
+                hasher.update(os.urandom(16) if is_fresh else repr((path, status.st_ino, status.st_ctime_ns)).encode())
+                if stat.S_ISDIR(status.st_mode) and not os.path.islink(path):
+                    pending += (f"{path}/{name}" for name in sorted(os.listdir(path)))
+        return hasher.hexdigest()
+
     def committed(self, patterns: Sequence[str]) -> tuple[Committed, ...]:
         """The versions that git holds of the paths that match, at HEAD and in recent commits."""
         if not self.common or not self._git:
@@ -177,8 +201,15 @@ def _with_contents(path: str) -> list[str]:
     return [path, *(os.path.join(path, name) for name in (os.listdir(path) if os.path.isdir(path) else ()))]
 
 
-def repositories_in(workspace: str) -> Iterator[Repository]:
-    for folder, subfolders, files in os.walk(workspace):
-        if ".git" in subfolders or ".git" in files:
-            yield Repository(folder)
-        subfolders[:] = [name for name in subfolders if name not in (".git", "node_modules", "site-packages")]
+def repositories_in(outermost: Repository) -> Iterator[Repository]:
+    folders = [outermost.top]
+    while folders:
+        folder, is_one = folders.pop(), False
+        with suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.name == ".git":
+                    is_one = True
+                elif entry.is_dir(follow_symlinks=False) and entry.name not in ("node_modules", "site-packages"):
+                    folders.append(entry.path)
+        if is_one:
+            yield outermost if folder == outermost.top else Repository(folder)
