@@ -26,7 +26,7 @@ def on_a_runs_socket(connection: Connection, parts: Sequence[tuple[Lane, Summary
             raise Refused("a run's socket tells only the history of the run's own workspaces")
         lane, summary, view = part
         if view:
-            await in_thread(view.settle)
+            await in_thread(view.settle, connection.peer, [], {})
         chain = Readable(lane, *await lane.call(lane.workspace.readable))
         await connection.take_slot()
         return await in_thread(_look_up, chain, summary.id, request)
