@@ -144,14 +144,16 @@ class Plan:
             raise self._deny("is-a-folder", path, "is a folder")
         return entry
 
-    def _check_expected(self, path: str, entry: Entry | None, expected: str | None) -> None:
+    def _check_expected(self, path: str, entry: Entry | None, operation: Write | Remove | Rename) -> None:
+        if not isinstance(operation, Rename) and operation.may_race and self._rules.policy.races == "record":
+            return
         actual = ABSENT if entry is None else entry.sha256 or f"a {entry.type}"
-        if expected not in (None, actual):
-            raise self._deny("expectation", path, f"was expected to be {expected}, but is {actual}")
+        if operation.expect not in (None, actual):
+            raise self._deny("expectation", path, f"was expected to be {operation.expect}, but is {actual}")
 
     def _write(self, path: str, operation: Write, content: Incoming) -> None:
         before = self._replaceable(path)
-        self._check_expected(path, before, operation.expect)
+        self._check_expected(path, before, operation)
         mode = operation.mode
         if mode is None:
             mode = before.mode & 0o777 if before and before.type == "file" else DEFAULT_FILE_MODE
@@ -161,7 +163,7 @@ class Plan:
 
     def _remove(self, path: str, operation: Remove) -> None:
         before = self._existing(path)
-        self._check_expected(path, before, operation.expect)
+        self._check_expected(path, before, operation)
         if not self.tree.is_empty(path):
             if not operation.recursive:
                 raise self._deny("not-empty", path, "is a folder that is not empty; remove it recursively")
@@ -174,6 +176,7 @@ class Plan:
         if below(path, to) is not None:
             raise self._deny("path", path, "cannot be moved onto or into itself")
         before = self._replaceable(to)
+        self._check_expected(to, before, operation)
         if before and (is_folder(moved) or not operation.replace):
             raise self._deny("exists", to, "exists already")
         if is_folder(moved):

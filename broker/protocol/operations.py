@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from journal.canonical import Digest, Document
+from journal.canonical import Document
 from journal.entries import Mode, Nanoseconds
 
 ABSENT = "absent"
@@ -25,16 +25,21 @@ class Write(_Operation, frozen=True, tag="write"):
     mode: Mode | None = None
     expect: Expectation | None = None
     mtime: Nanoseconds | None = None
+    # `expect` is only what the client has read, so the authority's `races` decides whether it binds.
+    may_race: bool = False
 
 
 class Remove(_Operation, frozen=True, tag="remove"):
     recursive: bool = False
-    expect: Digest | None = None
+    expect: Expectation | None = None
+    may_race: bool = False
 
 
 class Rename(_Operation, frozen=True, tag="rename"):
     to: str
     replace: bool = True
+    # Of what is at `to`.
+    expect: Expectation | None = None
 
 
 class Mkdir(_Operation, frozen=True, tag="mkdir"):

@@ -33,9 +33,10 @@ class Changes(Generic[R]):
     def remove(self, path: AnyPath, *, recursive: bool = False, expect: str | None = None, id: str = "") -> R:
         return self._ask([Remove(within(self.workspace, path), recursive, expect and expect.lower())], (), id)
 
-    def rename(self, path: AnyPath, to: AnyPath, *, replace: bool = True, id: str = "") -> R:
-        """`to` is the new name itself. It may replace a file or a link, never a folder."""
-        return self._ask([Rename(within(self.workspace, path), within(self.workspace, to), replace)], (), id)
+    def rename(self, path: AnyPath, to: AnyPath, *, replace: bool = True, expect: str | None = None, id: str = "") -> R:
+        """`to` is the new name itself. It may replace a file or a link, never a folder. `expect` is about `to`."""
+        paths = within(self.workspace, path), within(self.workspace, to)
+        return self._ask([Rename(*paths, replace, expect and expect.lower())], (), id)
 
     def mkdir(self, path: AnyPath, *, mode: int | None = None, id: str = "") -> R:
         """Make a folder and those above it. One that exists is left as it is."""

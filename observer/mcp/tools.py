@@ -5,7 +5,6 @@ import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
 from io import BytesIO
-from typing import NoReturn
 
 from msgspec.structs import replace
 
@@ -20,6 +19,7 @@ from observer.mcp.folder import Missing
 from observer.mcp.intervals import Interval
 from observer.mcp.paging import MAX_READ_BYTES, page_of
 from observer.mcp.schemas import Changed, Page
+from observer.mcp.versions import Versions
 
 _READ_AGAIN = "It has changed since you last read it: read it again, and redo your change on what it holds now"
 
@@ -32,6 +32,7 @@ class Tools:
         self.folder = interval.folder
         # The digest of what the agent last read or wrote there, or ABSENT.
         self._known: dict[str, str] = {}
+        self._versions = Versions()
 
     def read(self, asked: schemas.Read) -> Page:
         path = self.folder.locate(asked.path)
@@ -40,6 +41,9 @@ class Tools:
         try:
             with self.folder.open(path, MAX_READ_BYTES, listing=True) as file:
                 page, is_listing = page_of(path, file, asked), isinstance(file, BytesIO)
+                if not is_listing and page.size <= MAX_CONTENT_BYTES and not self._versions.get(page.sha256 or ""):
+                    file.seek(0)
+                    self._versions.hold(file.read(MAX_CONTENT_BYTES))
         except Missing:
             self._known[path] = ABSENT
             raise
@@ -66,35 +70,40 @@ class Tools:
         except ValueError as error:
             raise WrongCall(f"`content` is not {asked.encoding}: {error}") from None
         check_size(path, len(content))
-        return self._write(Write(path, int(asked.mode, 8) if asked.mode else None, self._known.get(path)), content)
+        mode = int(asked.mode, 8) if asked.mode else None
+        return self._write(Write(path, mode, self._known.get(path), may_race=True), content)
 
     def edit(self, asked: schemas.Edit) -> Changed:
-        path = self.folder.locate(asked.path)
+        """It applies to the version that the agent knows, so the broker judges the write that was really meant."""
+        path, old, new = self.folder.locate(asked.path), asked.old.encode(), asked.new.encode()
         if not self.folder.is_visible(path):
-            self._submit(path, [Write(path, expect=ABSENT)], [b""])
+            # Nothing is read there, so `new` is all that is known of the content.
+            self._submit(path, [Write(path, expect=ABSENT)], [new])
             raise AssertionError("the broker denies a path that is hidden or outside")
         try:
             with self.folder.open(path, MAX_CONTENT_BYTES) as file:
-                data = file.read(MAX_CONTENT_BYTES + 1)
+                data: bytes | None = file.read(MAX_CONTENT_BYTES + 1)
         except Missing:
-            if self._known.get(path, ABSENT) != ABSENT:
-                self._deny_as_stale(path)
-            raise
-        check_size(path, len(data))
-        present = hashlib.sha256(data).hexdigest()
-        if self._known.get(path, present) != present:
-            self._deny_as_stale(path)
-        content, count = edited(path, data, asked.old.encode(), asked.new.encode(), replace_all=asked.replace_all)
-        return replace(self._write(Write(path, expect=present), content), replacements=count)
+            if self._known.get(path, ABSENT) == ABSENT:
+                raise
+            data = None
+        present = ABSENT if data is None else hashlib.sha256(data).hexdigest()
+        known = self._known.get(path, present)
+        stale = Refused(f"'{path}' was not edited. {_READ_AGAIN}")
+        if (base := data if known == present else self._versions.get(known)) is None:
+            raise stale
+        try:
+            check_size(path, len(base))
+            content, count = edited(path, base, old, new, replace_all=asked.replace_all)
+        except Refused as error:
+            raise (error if known == present else stale) from None
+        return replace(self._write(Write(path, expect=known), content), replacements=count)
 
     def move(self, asked: schemas.Move) -> Changed:
         path = self.folder.locate(asked.path, follow=False)
         to = self.folder.locate(asked.to + split(path)[1] if asked.to.endswith("/") else asked.to, follow=False)
         known = self._known.get(to) if asked.replace and to != path else None
-        # A rename takes no `expect`, so a removal in the same request carries it.
-        guard = [Remove(to, expect=known)] if known and known != ABSENT else []
-        rename = Rename(path, to, replace=asked.replace and known is None)
-        changed = self._submit(to, [*guard, rename], guarded=[to] if known else [])
+        changed = self._submit(to, [Rename(path, to, asked.replace, known)], guarded=[to] if known else [])
         # What was out of date stays so under its new name.
         carried = {join(to, inner): digest for inner, digest in self._known_in(path).items()}
         self._emptied(path)
@@ -104,12 +113,10 @@ class Tools:
     def remove(self, asked: schemas.Remove) -> Changed:
         path = self.folder.locate(asked.path, follow=False)
         known = self._known.get(path)
-        if known == ABSENT:
-            if self.folder.holds(path):
-                self._deny_as_stale(path)
+        if known == ABSENT and not self.folder.holds(path):
             raise Missing(f"'{path}' does not exist")
         guards = self._guards_in(path) if asked.recursive and not known else []
-        changed = self._submit(path, [*guards, Remove(path, asked.recursive, known)], guarded=[path])
+        changed = self._submit(path, [*guards, Remove(path, asked.recursive, known, may_race=True)], guarded=[path])
         self._emptied(path)
         return changed
 
@@ -121,6 +128,7 @@ class Tools:
     def _write(self, operation: Write, content: bytes) -> Changed:
         changed = self._submit(operation.path, [operation], [content])
         assert changed.sha256
+        self._versions.hold(content)
         self._filled(operation.path, {operation.path: changed.sha256})
         return changed
 
@@ -141,11 +149,6 @@ class Tools:
         sha256 = next(iter(result.sha256), None)
         return Changed(path, result.interval, result.record, sha256, notice=notice if result.conflicts else None)
 
-    def _deny_as_stale(self, path: str) -> NoReturn:
-        """Have the broker record it. The second write always fails, in case the known version has just come back."""
-        self._submit(path, [Write(path, expect=self._known[path]), Write(path, expect=ABSENT)], [b"", b""], [path])
-        raise AssertionError("a file that was just written is not absent")
-
     def _known_in(self, folder: str) -> dict[str, str]:
         """The files at and below it, by their paths from there."""
         files = ((below(folder, path), digest) for path, digest in self._known.items() if digest != ABSENT)
@@ -153,7 +156,8 @@ class Tools:
 
     def _guards_in(self, folder: str) -> list[Remove]:
         """A removal for each known file, so that the folder does not take a newer version along."""
-        guards = [Remove(join(folder, inner), expect=digest) for inner, digest in self._known_in(folder).items()]
+        known = self._known_in(folder)
+        guards = [Remove(join(folder, inner), expect=digest, may_race=True) for inner, digest in known.items()]
         guards = [guard for guard in guards if self.folder.holds(guard.path)]
         if len(guards) >= MAX_OPERATIONS:
             guards.sort(key=self._would_pass)

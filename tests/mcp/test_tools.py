@@ -9,10 +9,11 @@ import jsonschema
 import pytest
 from mcp import MCPError
 
-from observer import Client, Denied
+from observer import ABSENT, Client, Denied
 from observer.mcp.intervals import RunInterval
-from observer.mcp.schemas import Read, Remove
+from observer.mcp.schemas import Edit, Read, Remove, Write
 from observer.mcp.tools import Tools
+from observer.mcp.versions import MAX_HELD_BYTES, Versions
 from tests.mcp.driving import connected
 from tests.support.site import Site
 
@@ -45,15 +46,20 @@ def client(site, agent):
 
 
 @pytest.fixture
-def recorded(site, client):
-    def row(denial):
+def rows_of(site, client):
+    def rows(denial):
         reason, record = re.match(r"denied \((\S+), record (\d+)\)", denial).groups()
         (interval,) = (each.id for each in client.log(site.workspace) if each.name == "model")
-        row = next(row for row in client.show(site.workspace, interval)[1] if row.record == int(record))
-        assert (row.outcome, row.reason) == ("denied", reason)
-        return reason, row.path
+        found = [row for row in client.show(site.workspace, interval)[1] if row.record == int(record)]
+        assert {(row.outcome, row.reason) for row in found} == {("denied", reason)}
+        return found
 
-    return row
+    return rows
+
+
+@pytest.fixture
+def recorded(rows_of):
+    return lambda denial: next((row.reason, row.path) for row in rows_of(denial))
 
 
 def test_the_tools_describe_themselves(site, agent):
@@ -95,7 +101,7 @@ def test_a_file_from_its_creation_to_its_removal(site, agent):
 
 
 @pytest.mark.parametrize("change", ["write", "edit", "edit of lost text", "move onto", "remove", "remove its folder"])
-def test_no_change_loses_an_update_and_reading_again_clears_the_way(site, agent, recorded, change):
+def test_no_change_loses_an_update_and_reading_again_clears_the_way(site, agent, recorded, rows_of, change):
     path = f"{change}/f"
     site.host(f"mkdir '{change}'; echo one old > '{path}'; echo mine > '{change}/draft'")
     agent("read", path)
@@ -109,8 +115,15 @@ def test_no_change_loses_an_update_and_reading_again_clears_the_way(site, agent,
         "remove its folder": ("remove", change, {"recursive": True}),
     }[change]
     for _ in range(2):
-        assert STALE in (denial := agent.fails(tool, target, **arguments))
-    assert recorded(denial) == ("expectation", path)
+        denial = agent.fails(tool, target, **arguments)
+        assert STALE in denial
+    assert recorded(denial) == ("expectation", change + "/draft" if tool == "move" else path)
+    # The record is of what was asked for, and no more.
+    meant = {"write": b"mine", "edit": b"two old\n", "edit of lost text": b"one new\n"}.get(change)
+    asked = [(row.op, row.sha256) for row in rows_of(denial)]
+    if change != "remove its folder":
+        op = {"edit": "write", "move": "rename"}.get(tool, tool)
+        assert asked == [(op, meant and hashlib.sha256(meant).hexdigest())]
     assert agent("read", path)["content"] == "one theirs\n"
     if change == "edit of lost text":
         assert "does not stand" in agent.fails(tool, target, **arguments)
@@ -143,6 +156,31 @@ def test_a_folder_with_more_known_files_than_one_request_holds_is_still_guarded(
         (site.out / "many/d/1001").write_text("theirs")
         with pytest.raises(Denied, match=f"'d/1001' .*{STALE}"):
             tools.remove(Remove("d", recursive=True))
+
+
+def test_the_authority_decides_what_becomes_of_a_race(site, client):
+    site.host("mkdir ../racy; cd ../racy; for f in written removed edited; do echo one > $f; done")
+    with client.open(site.out / "racy", races="record") as opened:
+        tools = Tools(RunInterval(client, opened.workspace, opened.id))
+        for path in ("written", "removed", "edited"):
+            tools.read(Read(path))
+            (site.out / "racy" / path).write_text("one theirs")
+        tools.write(Write("written", "mine"))
+        tools.remove(Remove("removed"))
+        with pytest.raises(Denied, match=STALE):
+            tools.edit(Edit("edited", "one", "two"))
+        # A client's own expectation binds all the same.
+        with pytest.raises(Denied, match="'edited' was expected"):
+            opened.rename("written", "edited", expect=ABSENT)
+    raced = [(row.path, row.outcome) for row in client.show(opened.workspace, opened.id)[1] if row.race]
+    assert raced == [("written", "accepted"), ("removed", "accepted"), ("edited", "denied")]
+
+
+def test_only_the_latest_versions_are_held():
+    versions, contents = Versions(), [bytes([number]) * (MAX_HELD_BYTES // 2) for number in range(3)]
+    for number in (0, 1, 0, 2):
+        versions.hold(contents[number])
+    assert [bool(versions.get(hashlib.sha256(each).hexdigest())) for each in contents] == [True, False, True]
 
 
 def test_calls_at_the_same_time_all_take_effect(site, agent):
