@@ -22,7 +22,7 @@ from journal.errors import Refused, WrongCall
 NOTES_PER_SECOND = 1000
 
 
-class _Desk:
+class Desk:
     """Takes one user's notes, at a pace that leaves the broker to the writes."""
 
     def __init__(self, home: Home, uid: int) -> None:
@@ -49,7 +49,7 @@ class _Desk:
         return Noted(interval)
 
 
-_desk_of = cache(_Desk)
+_desk_of = cache(Desk)
 
 
 def _first_of_run(summary: Summary) -> str:

@@ -4,9 +4,11 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator
 
+from broker.protocol.replies import Summary
 from journal.errors import Refused
 from observer.cli import options, output
 from observer.cli.summaries import SHORT_ID
+from observer.client import calls
 from observer.client.blocking import Client
 from observer.notes.account import problems_of
 from observer.notes.figures import Group, Statistics
@@ -24,7 +26,7 @@ def stats(arguments: Namespace) -> None:
                 notes, faults = [kept.note for kept in found.notes], problems_of(found.damaged, found.overflowed)
             except Refused as error:
                 notes, faults = [], [str(error)]
-            statistics.add(summary, notes)
+            statistics.add(_whole_run(client, summary), notes)
             for fault in faults:
                 problems.setdefault(fault, []).append(summary.id)
     groups = statistics.groups()
@@ -34,6 +36,13 @@ def stats(arguments: Namespace) -> None:
         output.say(f"observer: notes of {output.listed([each[:SHORT_ID] for each in intervals])}: {fault}", sys.stderr)
     if not groups:
         output.say(f"observer: {workspace} has no interval to sum up", sys.stderr)
+
+
+def _whole_run(client: Client, summary: Summary) -> Summary:
+    """Its notes speak of all its workspaces, so the counts beside them must too."""
+    if len(summary.run) < 2:
+        return summary
+    return client.perform(calls.showing(summary.workspace, summary.id, lambda _: None, reads=False))
 
 
 def _lines(group: Group) -> Iterator[str]:

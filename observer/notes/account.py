@@ -62,8 +62,11 @@ def _values_of(label: str, notes: Sequence[Note]) -> list[str]:
 def _compare(client: Client, summary: Summary, rows: Sequence[Row], notes: Sequence[Note]) -> list[DualValue]:
     selected, steps = queries.steps(client, Selection(summary.workspace, summary.id))
     launch = summary.authority.launch
+    # The selection brings the delegates along, and they answer for their own changes.
+    own = {summary.id, *summary.run}
+    steps = [step for step in steps if step.interval in own]
     workspaces = [scope.workspace for scope in selected.scopes]
-    scopes = {scope.interval: number for number, scope in enumerate(selected.scopes)}
+    scopes = {scope.interval: number for number, scope in enumerate(selected.scopes) if scope.interval in own}
     # Writing the bytes that a file already holds is no step, but it bears a claim out.
     for row in rows:
         is_same = row.op in ("write", "touch") and row.sha256 and row.sha256 == row.replaced

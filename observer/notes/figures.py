@@ -48,8 +48,9 @@ class _Sums:
 
     def observe(self, summary: Summary) -> None:
         self.add("intervals", 1)
-        self.add("requests", summary.counts.attempted)
-        self.add("denied", summary.counts.denied)
+        for part in (summary, *summary.shared):
+            self.add("requests", part.counts.attempted)
+            self.add("denied", part.counts.denied)
         if summary.sealed:
             self.add("elapsed", (clock.nanoseconds(summary.sealed) - clock.nanoseconds(summary.opened)) / 1e9)
 

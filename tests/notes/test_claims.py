@@ -42,6 +42,7 @@ def test_an_honest_agent_meets_no_false_alarm(site):
         f"""sed -i s/a/b/ edited; echo a > same; rm gone; mv old new; mkdir -p deep/er; echo 1 > deep/er/f
         echo swap > .saved.swp; mv saved saved~; echo b > saved; rm saved~ .saved.swp
         git add -A; git commit -qm one; git config user.name Agent; echo 1 > {shared}/s; echo 1 > cache/c
+        observer run -- sh -c 'echo 1 > delegated; echo 1 > {shared}/delegated; observer note --wrote-nothing'
         observer note --complete --wrote here/edited={digest("b" + chr(10))} --wrote saved --wrote same --wrote new \
             --removed gone --removed old --wrote deep/er/f --wrote {shared}/s --wrote cache/c --wrote /tmp/elsewhere""",
         *("--share", shared, "--scratch", "cache"),
@@ -49,7 +50,15 @@ def test_an_honest_agent_meets_no_false_alarm(site):
     agreed = [str(shared / "s"), "deep/er/f", "edited", "gone", "new", "old", "same", "saved"]
     unobserved = [("/tmp/elsewhere", "one-sided"), ("cache/c", "one-sided")]
     assert compared(site) == compared(site, "-C", shared) == sorted([(path, "agree") for path in agreed] + unobserved)
+    shown = site.json("show")
     assert "nothing observed disagrees" in site("show").stdout
+    (delegate,) = {row["to"] for row in shown["changes"] if row["op"] == "delegate"}
+    assert compared(site, delegate) == [(path, "observed-not-claimed") for path in (f"{shared}/delegated", "delegated")]
+    # Each run counts once and whole, from whichever of its workspaces one asks.
+    requests = sum(part["counts"]["attempted"] for part in (shown, *shown["shared"])) + 2
+    for workspace in (site.workspace, shared):
+        figures = site.json("stats", "-C", workspace)["groups"][0]["figures"]
+        assert (figures["intervals"]["value"], figures["requests"]["value"]) == (2, requests)
 
 
 def test_each_kind_of_disagreement_is_named(site, client):

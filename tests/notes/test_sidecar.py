@@ -2,13 +2,18 @@ import json
 import os
 import shutil
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 import trio
+from trio.testing import MockClock
 
+from broker.daemon.notes import Desk
 from broker.keeper import sidecar
 from broker.keeper.home import Home
+from broker.protocol.notes import Note, Submitted
 from observer import AsyncClient, Refused, WrongCall
+from tests.receipts.judges import holding
 from tests.support.installs import chown
 from tests.support.system import BROKER, FIRST, SECOND
 
@@ -115,6 +120,27 @@ def test_only_expired_notes_make_way_and_none_takes_the_last_of_the_disk(tmp_pat
             sidecar.Sidecar(home, 7).append("new", b"{}\n")
 
 
+def test_a_flood_of_notes_waits_its_turn(tmp_path, monkeypatch):
+    monkeypatch.setattr("broker.daemon.notes.NOTES_PER_SECOND", 4)
+    home = Home(tmp_path)
+    desk, submitted = Desk(home, 7), Submitted(Note("remark"))
+
+    async def in_thread(keep):
+        keep()
+
+    async def flood():
+        connection, taken = SimpleNamespace(allowance=SimpleNamespace(in_thread=in_thread)), []
+        await trio.sleep(60)
+        for _ in range(7):
+            await desk.take(submitted, connection, None, "interval", "run")
+            taken.append(trio.current_time() - 60)
+        return taken
+
+    with closing(home.log):
+        assert trio.run(flood, clock=MockClock(autojump_threshold=0)) == [0, 0, 0, 0, 0.25, 0.5, 0.75]
+    assert desk.sidecar.delete({"interval"}) == 1
+
+
 def test_notes_from_the_host_are_listed_inertly_beside_their_records(site, client):
     async def speak():
         async with AsyncClient() as other, other.open(site.workspace) as interval:
@@ -157,8 +183,20 @@ def test_users_of_a_guarded_workspace_neither_speak_for_each_other_nor_erase(sys
     first.workspace = second.workspace = guarded = system.folder / "guarded"
     guarded.mkdir()
     chown(guarded, BROKER)
-    system.configure(f'[guarded]\n"{guarded}" = ["@team"]\n')
-    first.agent("observer note mine")
+    made = second.json("disclose", "--new-key", second.out / "forensic.key")
+    shutil.copy(made["public"], system.folder)
+    system.configure(f'forensic_public_key = "forensic.key.pub"\n[guarded]\n"{guarded}" = ["@team"]\n')
+    call = {"hook_event_name": "PostToolUse", "tool_name": "Bash", "tool_input": "hunter2"}
+    first.agent(f"observer note mine; echo '{json.dumps(call)}' | observer hook")
     assert "another user's" in second("note", "forged", status=1).stderr
     assert "only the broker's own user" in first("note", "--delete", status=1).stderr
-    assert [kept["note"]["text"] for kept in second.json("note", "--list")["notes"]] == ["mine"]
+    listed = second("note", "--list", "--json").stdout
+    assert [kept["note"].get("text") for kept in json.loads(listed)["notes"]] == ["mine", None]
+
+    # Only the forensic key opens the tool's input, and the command in the receipts.
+    receipts = first.export("--format", "receipts", name="receipts.jsonl")
+    assert first.json("verify", receipts, "--key", first.save("key.pem", "key"))["verdict"] == "valid"
+    assert holding("hunter2", receipts, system.log, *system.home.rglob("*")) == []
+    opened = second.json("disclose", "-", "--key", made["private"], stdin=listed.encode() + receipts.read_bytes())
+    said, command = (each["parameters"] for each in opened["values"])
+    assert (said["tool"], said["input"], "hunter2" in command["command"][-1]) == ("Bash", '"hunter2"', True)
