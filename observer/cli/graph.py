@@ -2,10 +2,11 @@
 
 import sys
 from argparse import Namespace
+from functools import partial
 
 from broker.protocol.graph import AskGraph
 from journal.errors import WrongCall
-from observer.cli import options, output
+from observer.cli import options, output, times
 from observer.cli.screen import screen_for
 from observer.cli.selecting import interval_and_paths
 from observer.client.blocking import Client
@@ -39,5 +40,6 @@ def graph(arguments: Namespace) -> None:
         sys.stdout.buffer.writelines(f"{line}\n".encode() for line in dot_lines(picture))
         return
     with screen_for(arguments) as screen:
-        for line in lines_of(picture, is_whole=arguments.all):
+        when = partial(times.shown, relative=times.is_relative(arguments, screen.is_for_a_person))
+        for line in lines_of(picture, when, is_whole=arguments.all):
             screen.say(*line)

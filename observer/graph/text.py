@@ -1,7 +1,7 @@
 """A picture as lines for a terminal. The screen makes each piece inert."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 
 from observer.cli.output import listed
@@ -19,15 +19,15 @@ _MOST_DEEDS, _MOST_MEETINGS = 6, 40
 _WIDEST_COLUMN = 48
 
 
-def lines_of(picture: Picture, *, is_whole: bool) -> Iterator[Line]:
-    """`is_whole` leaves out no turn and no meeting."""
+def lines_of(picture: Picture, when: Callable[[str], str], *, is_whole: bool) -> Iterator[Line]:
+    """`when` puts a time into words. `is_whole` leaves out no turn and no meeting."""
     touches = defaultdict(list)
     for edge in picture.edges:
         if edge.kind in TOUCHES:
             touches[edge.target].append(edge)
     shown = [each for each in picture.resources.values() if each.kind != "fold"]
     sections = {
-        "Agents": _agents(picture),
+        "Agents": _agents(picture, when),
         "Shared resources, in the order of what happened to each": (
             line
             for each in shown
@@ -57,13 +57,13 @@ def _times(count: int) -> str:
     return f" x{count:,}" if count > 1 else ""
 
 
-def _agents(picture: Picture) -> Iterator[Line]:
+def _agents(picture: Picture, when: Callable[[str], str]) -> Iterator[Line]:
     agents = [agent for agent in picture.agents.values() if agent.role != "fold"]
     names = ["  " * picture.depth(agent) + agent.label for agent in agents]
     width = _width(names)
     for agent, name in zip(agents, names, strict=True):
         elsewhere = (f"in {first}" for first in agent.workspaces[:1] if first != picture.graph.workspace)
-        facts = ", ".join(filter(None, (standing(agent), *elsewhere)))
+        facts = ", ".join(filter(None, (standing(agent), *elsewhere, agent.opened and f"began {when(agent.opened)}")))
         interval = "" if agent.role == "outside" else agent.id[:SHORT_ID]
         yield [(f"{name:<{width}}", "bold"), "  ", (f"{interval:<{SHORT_ID}}", "yellow"), facts and f"  {facts}"]
 

@@ -75,7 +75,8 @@ def test_a_family_with_its_conflicts_and_what_it_hides(site):
     assert counted["fraction"] == (len(graph["actions"]) - 4) / len(graph["actions"])
     assert graph.unseen["pipes"] == {"lead", "first", "inner"}
     assert "lead" in graph.unseen["scratch"] and "careless" not in graph.unseen["scratch"]
-    text = site("graph", inner).stdout
+    text = site("graph", inner, "--date", "relative").stdout
+    assert re.search(r"inner .*, began \d+ \w+ ago\n", text)
     assert re.search(r"keys\n.*lead +read.*\n.*inner +write  record \d+\n.*lead +denied \(stale\), read", text)
     for part in (
         "lead could not overwrite a change by inner: keys",
