@@ -8,7 +8,7 @@ import mcp_types
 from tests.mcp.driving import connected
 
 ASK = """
-import json, sys
+import json, os, sys
 from broker.protocol.history import AskHistory, Past
 from observer import Client, ObserverError
 from observer.client.core import Call
@@ -20,7 +20,8 @@ def ask(path, workspace=None):
     except ObserverError as error:
         return str(error)
 
-open("own", "w").close()
+with open("own", "w") as own:
+    os.fsync(own)
 paths = ("own", "public", "imported", "secret", "../beside")
 print(json.dumps({path: ask(path) for path in paths} | {"outer": ask("beside", sys.argv[1])}))
 """
