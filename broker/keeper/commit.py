@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 from broker.keeper.pending import Pending
 from broker.keeper.plan import Plan
-from broker.keeper.races import Races
+from broker.keeper.races import Races, expected_by
 from broker.keeper.real_tree import RealTree
 from broker.keeper.room import NO_ROOM
-from broker.protocol.operations import ABSENT, Operation, Remove, Rename, Write, paths_of
+from broker.protocol.operations import ABSENT, Operation, Rename, Write, paths_of
 from broker.protocol.replies import Result
 from broker.seam import DISPLACED, STALE, Applied
 from journal import clock, mandates
@@ -172,8 +172,8 @@ class Commit:
         basis = dict(submission.basis or ())
         seen: set[str] = set()
         for operation in submission.operations:
-            if isinstance(operation, Write | Remove) and operation.expect and operation.path not in seen:
-                basis[operation.path] = operation.expect
+            if (expected := expected_by(operation, state.commitment)) and (path := paths_of(operation)[-1]) not in seen:
+                basis[path] = expected
             seen.update(paths_of(operation))
         if basis:
             located = {join(state.commitment.prefix, path): read for path, read in basis.items() if read != ABSENT}

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from broker import git_guard
+from broker.keeper.races import expected_by
 from broker.placing import locate, permit_mode
 from broker.protocol.operations import (
     ABSENT,
@@ -145,10 +146,10 @@ class Plan:
         return entry
 
     def _check_expected(self, path: str, entry: Entry | None, operation: Write | Remove | Rename) -> None:
-        if not isinstance(operation, Rename) and operation.may_race and self._rules.policy.races == "record":
+        if operation.may_race and self._rules.policy.races == "record":
             return
         actual = ABSENT if entry is None else entry.sha256 or f"a {entry.type}"
-        if operation.expect not in (None, actual):
+        if expected_by(operation, self._commitment) not in (None, actual):
             raise self._deny("expectation", path, f"was expected to be {operation.expect}, but is {actual}")
 
     def _write(self, path: str, operation: Write, content: Incoming) -> None:

@@ -3,9 +3,12 @@
 from collections.abc import Mapping, Sequence
 from itertools import islice
 
+from broker.derived import Derived
+from broker.protocol.operations import Operation, Remove, Rename, Write, paths_of
 from broker.seam import STALE
 from journal.entries import Change
 from journal.errors import Denied
+from journal.intervals import Commitment
 from journal.paths import below
 from journal.records import OUTSIDE, Race, Request
 from journal.storage.archive import commitment_in
@@ -49,6 +52,14 @@ class Races:
             who = f"{commitment.authority.name} ({(*commitment.run, commitment.interval)[0][:12]})"
         did = "is changing it" if race.found is None else "has changed it"
         return Denied(STALE, f"'{below(prefix, race.path)}' is not as it was read: {who} {did}. Read it again")
+
+
+def expected_by(operation: Operation, commitment: Commitment) -> str | None:
+    """Of its last path. What was only read of a derived file counts for nothing."""
+    if not isinstance(operation, Write | Remove | Rename) or not operation.expect:
+        return None
+    is_free = operation.may_race and Derived(commitment.authority).covers(paths_of(operation)[-1], commitment.opener)
+    return None if is_free else operation.expect
 
 
 def _made(change: Change, race: Race) -> bool:

@@ -25,7 +25,7 @@ class Write(_Operation, frozen=True, tag="write"):
     mode: Mode | None = None
     expect: Expectation | None = None
     mtime: Nanoseconds | None = None
-    # `expect` is only what the client has read, so the authority's `races` decides whether it binds.
+    # `expect` is only what the client has read, so the authority's `races` and `derived` decide whether it binds.
     may_race: bool = False
 
 
@@ -40,6 +40,7 @@ class Rename(_Operation, frozen=True, tag="rename"):
     replace: bool = True
     # Of what is at `to`.
     expect: Expectation | None = None
+    may_race: bool = False
 
 
 class Mkdir(_Operation, frozen=True, tag="mkdir"):

@@ -9,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import structlog
@@ -32,6 +33,8 @@ from journal.records import Peer
 _IDLE_COMMIT_SECONDS = 0.01
 # Another view wakes this one when it lets go. The host does not.
 _RETRY_SECONDS = 0.02
+# A busy agent must not keep a request by socket waiting for ever.
+_MOST_CAUGHT_UP = 4096
 _ASKS_NOTHING = frozenset((wire.Opcode.WRITE, wire.Opcode.SETATTR, wire.Opcode.RELEASE, wire.Opcode.FORGET))
 # The opcode's low byte, which tells these apart.
 _OPCODE_AT = 4 if sys.byteorder == "little" else 7
@@ -101,6 +104,9 @@ class View:
         done, basis = threading.Event(), dict[str, str]()
 
         def errand() -> None:
+            # The kernel tells of a close only after it has returned, so that may still be waiting.
+            for request in islice(iter(self._kernel.receive, b""), _MOST_CAUGHT_UP):
+                self._answer(request)
             if self._mediation:
                 self._mediation.catch_up()
                 self._mediation.updates.wrote_at(written)

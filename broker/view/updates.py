@@ -7,8 +7,8 @@ until the change is committed, and other runs wait for that.
 import time
 from collections.abc import Callable, Collection, Mapping
 
+from broker.derived import Derived
 from broker.protocol.operations import Operation
-from broker.view.derived import Derived
 from broker.view.nodes import Later, Node, Nodes
 from broker.view.outbox import Outbox
 from broker.worker.cache import Seen

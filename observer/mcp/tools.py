@@ -103,7 +103,8 @@ class Tools:
         path = self.folder.locate(asked.path, follow=False)
         to = self.folder.locate(asked.to + split(path)[1] if asked.to.endswith("/") else asked.to, follow=False)
         known = self._known.get(to) if asked.replace and to != path else None
-        changed = self._submit(to, [Rename(path, to, asked.replace, known)], guarded=[to] if known else [])
+        rename = Rename(path, to, asked.replace, known, may_race=True)
+        changed = self._submit(to, [rename], guarded=[to] if known else [])
         # What was out of date stays so under its new name.
         carried = {join(to, inner): digest for inner, digest in self._known_in(path).items()}
         self._emptied(path)

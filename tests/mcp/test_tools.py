@@ -11,7 +11,7 @@ from mcp import MCPError
 
 from observer import ABSENT, Client, Denied
 from observer.mcp.intervals import RunInterval
-from observer.mcp.schemas import Edit, Read, Remove, Write
+from observer.mcp.schemas import Edit, Move, Read, Remove, Write
 from observer.mcp.tools import Tools
 from observer.mcp.versions import MAX_HELD_BYTES, Versions
 from tests.mcp.driving import connected
@@ -121,6 +121,7 @@ def test_no_change_loses_an_update_and_reading_again_clears_the_way(site, agent,
     # The record is of what was asked for, and no more.
     meant = {"write": b"mine", "edit": b"two old\n", "edit of lost text": b"one new\n"}.get(change)
     asked = [(row.op, row.sha256) for row in rows_of(denial)]
+    assert any(row.race for row in rows_of(denial))
     if change != "remove its folder":
         op = {"edit": "write", "move": "rename"}.get(tool, tool)
         assert asked == [(op, meant and hashlib.sha256(meant).hexdigest())]
@@ -159,21 +160,24 @@ def test_a_folder_with_more_known_files_than_one_request_holds_is_still_guarded(
 
 
 def test_the_authority_decides_what_becomes_of_a_race(site, client):
-    site.host("mkdir ../racy; cd ../racy; for f in written removed edited; do echo one > $f; done")
-    with client.open(site.out / "racy", races="record") as opened:
+    site.host("mkdir ../racy; cd ../racy; for f in written removed edited onto a.made a.o; do echo one > $f; done")
+    with client.open(site.out / "racy", races="record", derived=["*.made"]) as opened:
         tools = Tools(RunInterval(client, opened.workspace, opened.id))
-        for path in ("written", "removed", "edited"):
+        for path in ("written", "removed", "edited", "onto", "a.made", "a.o"):
             tools.read(Read(path))
             (site.out / "racy" / path).write_text("one theirs")
         tools.write(Write("written", "mine"))
         tools.remove(Remove("removed"))
+        tools.write(Write("a.made", "mine"))
+        tools.write(Write("a.o", "mine"))
+        tools.move(Move("a.o", "onto", replace=True))
         with pytest.raises(Denied, match=STALE):
             tools.edit(Edit("edited", "one", "two"))
         # A client's own expectation binds all the same.
         with pytest.raises(Denied, match="'edited' was expected"):
             opened.rename("written", "edited", expect=ABSENT)
-    raced = [(row.path, row.outcome) for row in client.show(opened.workspace, opened.id)[1] if row.race]
-    assert raced == [("written", "accepted"), ("removed", "accepted"), ("edited", "denied")]
+    raced = [(row.to or row.path, row.outcome) for row in client.show(opened.workspace, opened.id)[1] if row.race]
+    assert raced == [("written", "accepted"), ("removed", "accepted"), ("onto", "accepted"), ("edited", "denied")]
 
 
 def test_only_the_latest_versions_are_held():
