@@ -3,8 +3,11 @@
 from collections.abc import Mapping, Sequence
 from itertools import islice
 
+from broker.derived import Derived
+from broker.protocol.operations import Operation, Remove, Rename, Write, paths_of
 from broker.seam import STALE
 from journal.errors import Denied
+from journal.intervals import Commitment
 from journal.paths import below
 from journal.records import OUTSIDE, Race, Request
 from journal.storage.archive import commitment_in
@@ -55,3 +58,11 @@ class Races:
             STALE,
             f"'{below(prefix, race.path)}' is not as it was read: {who} {did}. Read it again, or see --derived",
         )
+
+
+def expected_by(operation: Operation, commitment: Commitment) -> str | None:
+    """Of its last path. What was only read of a derived file counts for nothing."""
+    if not isinstance(operation, Write | Remove | Rename) or not operation.expect:
+        return None
+    is_free = operation.may_race and Derived(commitment.authority).covers(paths_of(operation)[-1], commitment.opener)
+    return None if is_free else operation.expect

@@ -57,7 +57,9 @@ def undo(arguments: Namespace) -> int:
         output.print_json({"selection": selected.description, **facts, "plans": plans})
     elif obstacle:
         output.say(f"observer: nothing was undone: {obstacle}", sys.stderr)
-    for done in () if arguments.json else (plan.done_in for plan in plans if plan.done_in):
+    for done in (
+        () if arguments.json else (plan.done_in for plan in plans if plan.done_in and (plan.changes or plan.conflicts))
+    ):
         output.say(f"undone; `observer undo {done[:SHORT_ID]}` takes this back")
     return REFUSED if obstacle else YES
 

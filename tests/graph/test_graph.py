@@ -46,36 +46,37 @@ def test_a_family_with_its_conflicts_and_what_it_hides(site):
             ask("echo lead >notes; sync notes")
             other("echo careless >notes")
         assert Graph(site).unseen["open"] == {"lead"}
-    inner = next(each["id"] for each in site.json("log") if each["name"] == "inner")
+    inner = next(each["id"] for each in site.json("log") if each["name"] == "first/inner")
     graph = Graph(site, inner[:8])
     assert [(name, agent["role"], agent["status"]) for name, agent in graph.agents.items()] == [
         ("lead", "family", "complete"),
         ("first", "family", "complete"),
-        ("inner", "chosen", "complete"),
+        ("first/inner", "chosen", "complete"),
         ("unborn", "family", "not started"),
         ("careless", "met", "complete"),
         ("outside", "outside", ""),
     ]
-    assert graph.edges("delegation") == [("lead", "first"), ("first", "inner"), ("lead", "unborn")]
+    assert graph.edges("delegation") == [("lead", "first"), ("first", "first/inner"), ("lead", "unborn")]
     assert graph.edges("conflict") == [
-        ("inner", "lead", "keys", "prevented"),
+        ("first/inner", "lead", "keys", "prevented"),
         ("outside", "lead", "mine", "prevented"),
         ("lead", "careless", "notes", "lost"),
     ]
-    assert graph.behind("conflict", "inner", "lead", "keys", "prevented") == [
+    assert graph.behind("conflict", "first/inner", "lead", "keys", "prevented") == [
         ("lead", "read", "accepted"),
-        ("inner", "rename", "accepted"),
+        ("first/inner", "rename", "accepted"),
         ("lead", "write", "denied"),
     ]
-    assert graph.edges("read-after-write") == [("inner", "lead", "keys")]
+    assert graph.edges("read-after-write") == [("first/inner", "lead", "keys")]
     assert set(graph.resources) == {"keys", "mine", "notes"}
-    assert [op for _, op, _ in graph.behind("write", "inner", "keys")] == ["write", "rename"]
+    assert [op for _, op, _ in graph.behind("write", "first/inner", "keys")] == ["write", "rename"]
     counted = graph["attribution"]
     assert counted["without"] == {"delegate": 4}
     assert counted["fraction"] == (len(graph["actions"]) - 4) / len(graph["actions"])
-    assert graph.unseen["pipes"] == {"lead", "first", "inner"}
+    assert graph.unseen["pipes"] == {"lead", "first", "first/inner"}
     assert "lead" in graph.unseen["scratch"] and "careless" not in graph.unseen["scratch"]
-    text = site("graph", inner).stdout
+    text = site("graph", inner, "--date", "relative").stdout
+    assert re.search(r"inner .*, began \d+ \w+ ago\n", text)
     assert re.search(r"keys\n.*lead +read.*\n.*inner +write  record \d+\n.*lead +denied \(stale\), read", text)
     for part in (
         "lead could not overwrite a change by inner: keys",

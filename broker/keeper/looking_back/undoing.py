@@ -156,8 +156,10 @@ class Reversal:
         def note(interval: str, how: str, path: str) -> None:
             if interval not in own and None not in own:
                 if interval not in found:
-                    name = self._steps.commitment(interval).authority.name
-                    found[interval] = Dependent(interval, name, changes=changes_in(interval))
+                    other = self._steps.commitment(interval)
+                    found[interval] = Dependent(
+                        (*other.run, interval)[0], other.authority.name, changes=changes_in(interval)
+                    )
                 if len(paths := getattr(found[interval], how)) < _EXAMPLES and path not in paths:
                     paths.append(path)
 
