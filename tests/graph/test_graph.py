@@ -79,7 +79,7 @@ def test_a_family_with_its_conflicts_and_what_it_hides(site):
     assert re.search(r"inner .*, began \d+ \w+ ago\n", text)
     assert re.search(r"keys\n.*lead +read.*\n.*inner +write  record \d+\n.*lead +denied \(stale\), read", text)
     for part in (
-        "lead could not overwrite a change by inner: keys",
+        "lead could not overwrite a change by first/inner: keys",
         "scratch folders",
         "without one: 4 delegate",
     ):
