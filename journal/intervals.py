@@ -137,14 +137,14 @@ class Tally(msgspec.Struct, forbid_unknown_fields=True):
 
     def add(self, interval: str, record: Record) -> None:
         event = record.event
-        if isinstance(event, Gap):
-            if event.interval in (None, interval):
-                self._add_gap(event, record.seq)
-        elif isinstance(event, Request):
+        if isinstance(event, Request):
             if event.interval == interval:
                 self._add_request(event)
             elif event.changes:
                 _add_new(self.other_actors, record.actor)
+        elif isinstance(event, Gap):
+            if event.interval in (None, interval):
+                self._add_gap(event, record.seq)
         elif isinstance(event, Reads) and event.interval == interval:
             self.reads += len(event.files)
         elif isinstance(event, Connection) and event.interval == interval:

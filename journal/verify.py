@@ -265,16 +265,20 @@ def _replay(
 
 def _check_event(record: Record, commitment: Commitment, rules: Rules, tally: Tally) -> None:
     event = record.event
-    if isinstance(event, Baseline):
-        raise BadEvidence("a baseline cannot stand inside an interval")
-    if isinstance(event, Gap):
+    if isinstance(event, Request):
+        if event.outcome != "accepted" and event.changes:
+            raise BadEvidence(f"a {event.outcome} request cannot change the tree")
+    elif isinstance(event, Gap):
         expect("a gap's actor", OUTSIDE, record.actor)
         # A gap for another interval is left out of this one's tally, so it must not move the tree.
         if event.interval and event.changes:
             raise BadEvidence("a gap that changes the tree concerns every interval")
-    elif isinstance(event, Request) and event.outcome != "accepted" and event.changes:
-        raise BadEvidence(f"a {event.outcome} request cannot change the tree")
-    elif not isinstance(event, Granting) and event.interval == commitment.interval:
+        return
+    elif isinstance(event, Baseline):
+        raise BadEvidence("a baseline cannot stand inside an interval")
+    elif isinstance(event, Granting):
+        return
+    if event.interval == commitment.interval:
         expect("the actor", commitment.actor, record.actor)
         if isinstance(event, Request) and event.outcome == "accepted":
             _check_accepted(event, record.time, rules, tally)

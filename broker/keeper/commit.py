@@ -169,6 +169,8 @@ class Commit:
 
     def _find_races(self, submission: Submission, state: OpenInterval) -> bool:
         """What a client says that it expects counts in place of what its run has read."""
+        if not submission.basis and submission.promised:
+            return False
         basis = dict(submission.basis or ())
         seen: set[str] = set()
         for operation in submission.operations:
@@ -222,7 +224,8 @@ class Commit:
         # What a view has promised is made all the same. The version that it displaces is stored.
         if self._find_races(submission, state) and authority.policy.races == "refuse" and not submission.promised:
             raise self._races.denial(submission.races, state.commitment.prefix)
-        submission.under = tuple(mandates.under(grant, plan.changes) for grant in grants)
+        if grants:
+            submission.under = tuple(mandates.under(grant, plan.changes) for grant in grants)
         return plan
 
     def _prepare(self, submission: Submission, state: OpenInterval) -> tuple[Tree, int, tuple[Change, ...]]:
@@ -249,12 +252,18 @@ class Commit:
         """What is written, and what it displaces, must both be stored."""
         room = self._room + (self._real.room.reserve // 2 if submission.promised else 0)
         # Large contents are on the disk already.
-        written = sum(content.delta.written if content.delta else len(content.data) for content in submission.contents)
-        displaced = [entry for change in changes if (entry := change.displaced)]
-        if written + sum(entry.size for entry in displaced) > room:
-            displaced = [entry for entry in displaced if entry.sha256 and not self._journal.has_content(entry.sha256)]
-        if written + sum(entry.size for entry in displaced) > room:
-            raise self._real.room.denial()
+        written = at_most = 0
+        for content in submission.contents:
+            written += content.delta.written if content.delta else len(content.data)
+        for change in changes:
+            at_most += change.before.size if change.before else 0
+        if written + at_most > room:
+            displaced = (entry for change in changes if (entry := change.displaced) and entry.sha256)
+            if (
+                written + sum(each.size for each in displaced if not self._journal.has_content(each.sha256 or ""))
+                > room
+            ):
+                raise self._real.room.denial()
         self._room -= written
 
     def _withdraw(self, submission: Submission, denied: Record, denial: Denied) -> None:

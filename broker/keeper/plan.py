@@ -102,7 +102,9 @@ class Plan:
     def _guard(self, path: str, before: Entry | None, after: Entry | None, source: str) -> None:
         """`after` is new, or lies at `source` for now."""
         local = below(self._prefix, path) or ""
-        if self._rules.policy.guard_git and not self._rules.lifted.match(local):
+        is_link = after is not None and after.type == "link"
+        may_matter = self._rules.policy.guard_git and (is_link or git_guard.role_of(f"{self._workspace}/{local}"))
+        if may_matter and not self._rules.lifted.match(local):
             git_guard.check_change(
                 self._workspace,
                 local,
@@ -146,7 +148,7 @@ class Plan:
         return entry
 
     def _check_expected(self, path: str, entry: Entry | None, operation: Write | Remove | Rename) -> None:
-        if operation.may_race and self._rules.policy.races == "record":
+        if not operation.expect or (operation.may_race and self._rules.policy.races == "record"):
             return
         actual = ABSENT if entry is None else entry.sha256 or f"a {entry.type}"
         if expected_by(operation, self._commitment) not in (None, actual):

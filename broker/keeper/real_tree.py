@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
+from typing import BinaryIO
 
 from msgspec.structs import replace
 
@@ -91,40 +91,48 @@ class RealTree:
         promised: bool = False,
     ) -> tuple[int, tuple[Change, ...]]:
         """Store what the changes write and displace, and have the worker prepare them. Returns its ticket and them."""
-        steps, staged, held = list[Step](), list[Change](), 0
-        ticket: int | None = None
-        with ExitStack() as on_failure, ExitStack() as opened:
-            for number, change in enumerate(changes, 1):
-                before, after = change.displaced, change.after
+        steps: list[Step] = []
+        staged: list[Change] = []
+        opened: list[BinaryIO] = []
+        ticket, held = None, 0
+        try:
+            for change in changes:
+                if held > _BYTES_PER_STAGE:
+                    ticket, steps, held = self._hand_over(ticket, steps, time, opened), [], 0
+                before, after, content = change.displaced, change.after, None
                 if before and before.sha256:
                     self.save_expected(pending.origin(change.destination), before.sha256, before.size)
-                content = None
                 if change.op == "write":
                     assert after and after.sha256
                     content = self._content(change, after.sha256, fresh.get(after.sha256), opened)
                     held += min(after.size, INLINE_BYTES)
                 # Staging early turns a failure into a clean denial, which is no use once success has been promised.
                 # Deciding runs faster without system calls in between.
-                later = promised and len(changes) == 1 and not isinstance(content, int)
+                later = promised and len(changes) == 1 and not opened
                 near = split(change.destination)[0] if later else pending.near(change.destination)
-                staged.append(self._with_inode(change, pending))
+                staged.append(self._with_inode(change, pending) if change.to else change)
                 steps.append(Step(staged[-1], near, content))
                 pending.add(change)
-                if number == len(changes) and ticket is None:
-                    return self.worker.stage(steps, clock.nanoseconds(time), later=later), tuple(staged)
-                if held > _BYTES_PER_STAGE or number == len(changes):
-                    if ticket is None:
-                        on_failure.callback(
-                            self.worker.unstage, ticket := self.worker.stage(steps, clock.nanoseconds(time))
-                        )
-                    else:
-                        self.worker.stage_more(ticket, steps)
-                    steps, held = [], 0
-                    opened.close()
-            on_failure.pop_all()
-        return self.worker.stage([], 0) if ticket is None else ticket, tuple(staged)
+                if later:
+                    return self.worker.stage(steps, clock.nanoseconds(time), later=True), tuple(staged)
+            return self._hand_over(ticket, steps, time, opened), tuple(staged)
+        except BaseException:
+            for file in opened:
+                file.close()
+            if ticket is not None:
+                self.worker.unstage(ticket)
+            raise
 
-    def _content(self, change: Change, sha256: str, fresh: Incoming | None, opened: ExitStack) -> Content:
+    def _hand_over(self, ticket: int | None, steps: list[Step], time: str, opened: list[BinaryIO]) -> int:
+        if ticket is None:
+            ticket = self.worker.stage(steps, clock.nanoseconds(time))
+        else:
+            self.worker.stage_more(ticket, steps)
+        while opened:
+            opened.pop().close()
+        return ticket
+
+    def _content(self, change: Change, sha256: str, fresh: Incoming | None, opened: list[BinaryIO]) -> Content:
         if fresh:
             self.journal.keep(fresh)
             if (
@@ -139,7 +147,10 @@ class RealTree:
         stored = self.journal.content(sha256)
         if stored is None:
             raise Denied("system", f"the content {sha256} is missing from the store")
-        return stored if isinstance(stored, bytes) else opened.enter_context(stored).fileno()
+        if isinstance(stored, bytes):
+            return stored
+        opened.append(stored)
+        return stored.fileno()
 
     def save_expected(self, path: str, sha256: str, size: int | None = None) -> None:
         if not self.journal.has_content(sha256, size) and self.save(path) != sha256:

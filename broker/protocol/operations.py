@@ -16,7 +16,7 @@ class _Operation(Document, frozen=True, tag_field="op"):
 
     @property
     def op(self) -> str:
-        return str(self.__struct_config__.tag)
+        return self.__struct_config__.tag  # type: ignore[return-value]
 
 
 class Write(_Operation, frozen=True, tag="write"):

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import stat
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,9 +10,8 @@ from broker.view.drafts import Draft
 from broker.view.nodes import Node, Nodes, fault
 from broker.view.outbox import Outbox
 from broker.worker.cache import Seen, stamp_of
-from broker.worker.folders import open_file
 from broker.worker.local import LocalWorker
-from journal.paths import split, unspell
+from journal.paths import split
 
 
 class Backing:
@@ -50,19 +50,18 @@ class Backing:
         if not node.names:
             raise fault(errno.ESTALE)
         real = self._nodes.real(self._nodes.path(node))
-        parent, name = split(real)
         try:
-            with self._worker.enter(parent) as folder:
-                fd, status = open_file(folder, unspell(name))
+            fd = self._worker.open_unchecked(real)
         except OSError:
             if insist:
                 raise
             return False
-        seen = self._worker.cached(real)
-        if not insist and not (
-            isinstance(seen, Seen) and (seen.stamp, seen.entry.sha256) == (stamp_of(status), node.sha256)
-        ):
+        seen, status = self._worker.cached(real), os.fstat(fd)
+        is_current = isinstance(seen, Seen) and seen.entry.sha256 == node.sha256 and seen.stamp == stamp_of(status)
+        if not (is_current or insist) or not stat.S_ISREG(status.st_mode):
             os.close(fd)
+            if insist:
+                raise fault(errno.ESTALE)
             return False
         if node.backing >= 0:
             os.close(node.backing)

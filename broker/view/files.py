@@ -90,7 +90,8 @@ class Files:
             self._sent_back = node, peer
             raise fault(errno.ESTALE)
         self._sent_back = None
-        self.finish(node)
+        if node.writer:
+            self.finish(node)
         access, guarded = flags & os.O_ACCMODE, False
         if access != os.O_RDONLY or flags & os.O_TRUNC:
             for path in self._nodes.paths(node):
@@ -386,7 +387,7 @@ class Files:
             self.backing.written.pop(node, None)
             node.bypasses_cache = node.is_refused = False
         node.appenders -= bool(was_writer and handle.flags & os.O_APPEND)
-        if was_writer or not node.handles:
+        if node.writer and (was_writer or not node.handles):
             self.finish(node)
         if node in self.locks:
             self.locks.handle_closed(node, handle.number)

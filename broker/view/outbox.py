@@ -97,7 +97,7 @@ class Outbox:
                 self._check_some_content_passes(operation.path)
         except Denied as denial:
             raise self.refuse(peer, operation, denial) from None
-        if isinstance(operation, Write | Special | Mkdir):
+        if isinstance(operation, (Write, Special, Mkdir)) and operation.mode:
             self.check_mode(peer, operation, folder=isinstance(operation, Mkdir))
 
     def _check_grants(self, operation: Operation, standing: Standing, requests: int = 1) -> None:

@@ -52,7 +52,8 @@ class Updates:
                 folder.known[name] = sha256
 
     def knows(self, node: Node) -> bool:
-        return all(folder.known.get(name) == node.sha256 for folder, name in node.names)
+        folder, name = node.names[0] if node.names else (node, "")
+        return folder.known.get(name) == node.sha256
 
     def _known(self, folder: Node, name: str, path: str, peer: Peer) -> str | None:
         known = folder.known.get(name)

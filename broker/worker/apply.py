@@ -77,7 +77,7 @@ class Transaction:
             # A folder that earlier steps have yet to make or to open up is not there to be asked.
             settled = step.near == parent
             near = self._folders[step.near]
-            if isinstance(content, bytes | int):
+            if isinstance(content, (bytes, int)):
                 usable = settled or self._folders.is_writable(step.near)
                 staged = self._new_file(near if usable else self._top_fd, content, change, in_place=settled)
             elif settled and change.op in ("chmod", "touch"):

@@ -29,6 +29,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _OPENAT2 = ctypes.c_long(437)
 _RESOLVE_NO_SYMLINKS, _RESOLVE_BENEATH = 0x04, 0x08
 _HOW = struct.pack("QQQ", os.O_PATH | os.O_DIRECTORY | os.O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS | _RESOLVE_BENEATH)
+_HOW_TO_READ = struct.pack("QQQ", READ_FLAGS | os.O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS | _RESOLVE_BENEATH)
 _HOW_BYTES = ctypes.c_size_t(len(_HOW))
 
 
@@ -46,6 +47,11 @@ def rename(source_folder: int, source: bytes, target_folder: int, target: bytes,
 def by_descriptor(fd: int) -> str:
     """For calls that take no descriptor: a path that leads to this very file."""
     return f"/proc/self/fd/{fd}"
+
+
+def open_below(top: int, path: str) -> int:
+    """For reading, in one call. The kernel refuses any link on the way."""
+    return _checked(_libc.syscall(_OPENAT2, top, unspell(path), _HOW_TO_READ, _HOW_BYTES))
 
 
 def _open_folder(top: int, folder: str) -> int:

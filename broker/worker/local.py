@@ -14,7 +14,16 @@ from broker.worker import cache
 from broker.worker.apply import Transaction
 from broker.worker.cache import Folder, Seen
 from broker.worker.disposal import Disposal
-from broker.worker.folders import READ_FLAGS, VANISHED, OpenFolders, by_descriptor, entered, open_file, read_entry
+from broker.worker.folders import (
+    READ_FLAGS,
+    VANISHED,
+    OpenFolders,
+    by_descriptor,
+    entered,
+    open_below,
+    open_file,
+    read_entry,
+)
 from broker.worker.mounts import Mounts
 from broker.worker.scan import Scan
 from broker.worker.sharing import Sharing
@@ -218,6 +227,10 @@ class LocalWorker:
         """Where in the workspace an open file stands now."""
         path = spell(os.readlink(by_descriptor(fd).encode()))
         return below(spell(self._path), path) if os.fstat(fd).st_nlink else None
+
+    def open_unchecked(self, path: str) -> int:
+        """Whatever is there, for reading."""
+        return open_below(self._fd, path)
 
     def enter(self, folder: str) -> entered:
         return entered(self._fd, folder)

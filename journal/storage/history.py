@@ -38,7 +38,8 @@ def keys_of_record(record: Record) -> Iterator[bytes]:
         yield from (key_prefix(READ, path) + number for path, _ in record.event.files)
     for change in record.changes:
         kind = MOVED if change.to and is_folder(change.after) else CHANGED
-        yield from (key_prefix(kind, path) + number for path in change.paths if change.op != "touch")
+        for path in change.paths if change.op != "touch" else ():
+            yield key_prefix(kind, path) + number
 
 
 def key_of_snapshot(payload: bytes) -> bytes:

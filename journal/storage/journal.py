@@ -22,7 +22,7 @@ from journal.chain import Chain, ChainHead
 from journal.errors import BadEvidence, Busy, Damaged
 from journal.intervals import Commitment, Seal, Tally
 from journal.mandates import Account, Standing
-from journal.records import Event, Gap, Record, Request
+from journal.records import Event, Gap, Granting, Record, Request
 from journal.signatures import Keyring, Signed, Signer, open_signed
 from journal.storage import durable, packing
 from journal.storage.archive import (
@@ -225,7 +225,8 @@ class Journal(Archive):
         for interval, state in self.intervals.items():
             state.tally.add(interval, record)
         event = record.event
-        mandates.follow(self.grants, record)
+        if self.grants or isinstance(event, Granting):
+            mandates.follow(self.grants, record)
         if isinstance(event, Request) and event.changes and (own := self.intervals.get(event.interval)):
             for ancestor in self.ancestors(own) if own.commitment.authority.parent else ():
                 ancestor.delegated_changes += len(event.changes)

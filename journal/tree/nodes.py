@@ -150,14 +150,15 @@ def replaced(trail: Trail, slot: Slot) -> Trail:
         data = node.data
         if isinstance(node, Bucket):
             slots, at = node.slots.copy(), _LINES_AT + _HASH + index * _LINE
-            if child:
-                slot = Slot(slots[index].name, slots[index].entry, child.digest, child)
-            slots[index], data = slot, data[:at] + _hash_of(slot) + data[at + _HASH :]
+            if child is not None:
+                folder = slots[index]
+                slot = Slot(folder.name, folder.entry, child.digest, child)
+            slots[index], data = slot, b"".join((data[:at], _hash_of(slot), data[at + _HASH :]))
             child = Bucket(sha256(data).digest(), data, node.count, slots)
         else:
-            assert child
+            assert child is not None
             nodes, at = node.nodes.copy(), _DIGESTS_AT + index * _HASH
-            nodes[index], data = child, data[:at] + child.digest + data[at + _HASH :]
+            nodes[index], data = child, b"".join((data[:at], child.digest, data[at + _HASH :]))
             child = Branch(sha256(data).digest(), data, node.count, nodes)
         new.append((child, index))
     new.reverse()

@@ -113,7 +113,8 @@ class Tree:
             raise BadEvidence(f"the change to '{change.path}' is not a {change.op}")
         path = change.to or change.path
         folder, _, name = path.rpartition("/")
-        way, source, inner = tree._way_into(folder, path), self._source, Trail()
+        way, source = tree._way_into(folder, path), self._source
+        inner: Trail = []
         old = source.slot(way[2], name, inner)
         if (old.entry if old else None) != change.before:
             raise BadEvidence(f"'{path}' did not hold what the {change.op} says it held")
@@ -149,7 +150,8 @@ class Tree:
         """Changes come in runs within one folder, and deciding one asks about it several times."""
         if self._way[0] == folder:
             return self._way
-        source, node, trail = self._source, self._top, Trail()
+        source, node = self._source, self._top
+        trail: Trail = []
         for name in folder.split("/") if folder else ():
             slot = source.slot(node, name, trail)
             if not slot or not slot.children:
