@@ -12,10 +12,13 @@ from benchmarks import (
     graph,
     harness,
     mcp,
+    memory,
     notes,
     receipts,
     review,
+    runs,
     system,
+    targets,
     together,
     witnessing,
     writes,
@@ -23,35 +26,45 @@ from benchmarks import (
 
 
 def main() -> None:
-    parts = {
-        "filesystems": lambda: filesystems.filesystems(scratch, small()),
+    for_the_targets = {
         "writes": lambda: writes.four_kib(scratch, small(), large()),
         "large-files": lambda: writes.large_files(scratch),
-        "commands": lambda: commands.starts(scratch, small(), large()),
+        "filesystems": lambda: filesystems.filesystems(scratch, small()),
+        "loop": lambda: runs.working_loop(scratch, small()),
+        "runs": lambda: runs.idle_runs(scratch, small(), large()),
+        "verify": lambda: commands.verifying(scratch, small()),
+        "starts": lambda: commands.starts(scratch, small()),
+        "memory": lambda: memory.memory(scratch, small(), large()),
         "system": lambda: system.system_broker(scratch, small()),
+    }
+    parts = for_the_targets | {
+        "together": lambda: together.together(scratch),
         "gate": lambda: gate.git_differences(scratch),
         "review": lambda: review.long_histories(scratch),
         "growth": lambda: review.growth(scratch, large()),
         "log": lambda: witnessing.long_logs(scratch),
         "evidence": lambda: commands.evidence(scratch, small()),
-        "together": lambda: together.together(scratch),
         "graph": lambda: graph.graphs(scratch),
         "receipts": lambda: receipts.receipts(scratch),
         "notes": lambda: notes.notes(scratch),
         "mcp": lambda: mcp.tools(scratch),
     }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"out of {', '.join(parts)} (default: all)")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"out of {', '.join(parts)} (default: up to system)")
     parser.add_argument("--scratch", default="/var/tmp", help="a folder on the disk to measure, with 25 GB free")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"no such part: {', '.join(unknown)}")
+    harness.install()
     with tempfile.TemporaryDirectory(prefix="observer-bench-", dir=arguments.scratch) as folder:
         scratch = Path(folder).resolve()
         small = cache(lambda: harness.small_tree(scratch / "small"))
         large = cache(lambda: harness.large_tree(scratch / "large"))
-        for part in arguments.parts or parts:
-            parts[part]()
+        try:
+            for part in arguments.parts or for_the_targets:
+                parts[part]()
+        finally:
+            targets.print_all()
 
 
 if __name__ == "__main__":

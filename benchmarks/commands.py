@@ -1,36 +1,42 @@
 """Whole commands, from their start to their exit."""
 
 import subprocess
-import sys
 from functools import partial
 from itertools import count
 from pathlib import Path
 
-from benchmarks.harness import fresh_broker, interleaved, observer, ratio, row, seconds, spread, table
-from benchmarks.writes import many
-from observer import Client
+from benchmarks import peers
+from benchmarks.harness import OBSERVER, fresh_broker, interleaved, observer, row, seconds, spread, table
+from benchmarks.targets import judge
+from benchmarks.writes import write_in_an_interval
+
+_HOOK_CALL = b'{"hook_event_name": "PostToolUse", "tool_name": "Bash", "tool_input": {"command": "ls"}}'
+_STARTS, _VERIFIED_WRITES = 31, 100_000
 
 
-def starts(scratch: Path, small: Path, large: Path) -> None:
-    table("Command", "Observer, ms", "Bare Python's start, ms", "Ratio")
-    bare = partial(subprocess.run, [sys.executable, "-c", "pass"], check=True)
-
-    def report(label: str, tree: Path, *arguments: str, rounds: int = 15) -> None:
-        ours, theirs = interleaved(rounds, partial(observer, *arguments, cwd=tree), bare)
-        row(label, spread(ours), spread(theirs), ratio(ours, theirs))
-
+def starts(scratch: Path, small: Path) -> None:
+    bare = partial(subprocess.run, [Path(OBSERVER).with_name("python"), "-c", "pass"], check=True, capture_output=True)
     with fresh_broker(scratch):
-        report("`--help`", small, "--help")
-        for name, tree in (("small", small), ("large", large)):
-            report(f"`run -- true`, {name} tree, first", tree, "run", "--", "true", rounds=1)
-            report(f"`run -- true`, {name} tree, later", tree, "run", "--", "true", rounds=7)
         observer("open", cwd=small)
-        report("`write`", small, "write", "bench/empty")
+        for *arguments, stdin in (("write", "bench/note", b"a line"), ("hook", _HOOK_CALL), ("--help", b"")):
+            ours, theirs = interleaved(_STARTS, partial(observer, *arguments, cwd=small, stdin=stdin), bare)
+            judge(f"`observer {arguments[0]}`", ours, "Bare Python's start", theirs, 5)
+        # The hook would be just as silent had it failed.
+        assert len(observer("note", "--list", cwd=small).splitlines()) == _STARTS
 
 
-def _write_many(tree: Path, writes: int) -> None:
-    with Client() as client, client.open(tree) as interval:
-        many(lambda name, data: interval.write(f"bench/deep/{name}", data), writes)
+def verifying(scratch: Path, small: Path) -> None:
+    bundle, trust, run = scratch / "bundle", scratch / "trust.json", partial(observer, cwd=small)
+    with fresh_broker(scratch):
+        trust.write_bytes(run("trust"))
+        write_in_an_interval(small, _VERIFIED_WRITES)
+        run("export", "-o", bundle)
+    (empty := scratch / "peer-empty").mkdir()
+    # Each of its writes reads its whole history, so it cannot be given as many.
+    with peers.evidence_observer(scratch, empty, 300) as verify:
+        rounds = [(seconds(partial(run, "verify", bundle, "--trust", trust)), verify()) for _ in range(5)]
+    ours, theirs = [taken / _VERIFIED_WRITES for taken, _ in rounds], [taken for _, taken in rounds]
+    judge("`verify` of 100,000 writes, for each", ours, "agent-evidence-observer", theirs, 1 / 3, "µs")
 
 
 def statements(scratch: Path, small: Path) -> None:
@@ -39,7 +45,7 @@ def statements(scratch: Path, small: Path) -> None:
     for writes in (10_000, 100_000):
         with fresh_broker(scratch):
             trust.write_bytes(run("trust"))
-            _write_many(small, writes)
+            write_in_an_interval(small, writes)
             for form in ("observed-effect", "audit-record"):
                 export = partial(run, "export", "--format", form, "-o", file)
                 times = interleaved(3, export, partial(run, "verify", file, "--trust", trust))
@@ -60,7 +66,7 @@ def evidence(scratch: Path, small: Path) -> None:
     for writes in (10_000, 100_000):
         with fresh_broker(scratch):
             trust.write_bytes(run("trust"))
-            _write_many(small, writes)
+            write_in_an_interval(small, writes)
             exported, verified, shown, checked = interleaved(
                 3,
                 partial(run, "export", "-o", bundle),

@@ -10,7 +10,9 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from benchmarks.harness import OBSERVER, fresh_broker, row, spread, table
+from benchmarks import harness
+from benchmarks.harness import fresh_broker, make_repository, row, spread, table
+from benchmarks.targets import judge_ratio
 
 ROUNDS = 5
 # Each is a name, a preparation and the timed command. The first runs in an empty folder. The others run in turn on a
@@ -47,35 +49,44 @@ def _shell(command: list[str], cwd: Path, environment: dict[str, str]) -> Iterat
         sys.exit(f"{command} ended with {process.returncode}")
 
 
-def filesystems(scratch: Path, small: Path) -> None:
-    if not shutil.which("fuse-overlayfs"):
-        sys.exit("This part needs your system's package fuse-overlayfs")
-    archive, repository = scratch / "small.tar", scratch / "repository"
-    shutil.copytree(small, repository / "lib", ignore=shutil.ignore_patterns("bench"))
-    commit = "git init -q && git add . && git -c user.name=B -c user.email=b@example.invalid commit -qm all"
-    subprocess.run(f"tar cf {archive} lib && {commit}", shell=True, cwd=repository, check=True)
+Mounted = Callable[[Path], AbstractContextManager[Shell]]
 
-    def environment() -> dict[str, str]:
-        return os.environ | {"ARCHIVE": str(archive), "PYTHON": sys.executable}
 
-    def plain(folder: Path) -> AbstractContextManager[Shell]:
-        return _shell([], folder, environment())
+def _environment(folder: Path) -> dict[str, str]:
+    return os.environ | {"ARCHIVE": str(folder.parents[1] / "small.tar"), "PYTHON": sys.executable}
 
-    def overlay(folder: Path) -> AbstractContextManager[Shell]:
-        mount = "mkdir upper work merged; fuse-overlayfs -o lowerdir=tree,upperdir=upper,workdir=work merged"
-        script = f'{mount}; (cd merged; "$@"); umount merged'
-        return _shell(["unshare", "-rm", "sh", "-ec", script, "sh"], folder.parent, environment())
 
-    @contextmanager
-    def view(folder: Path) -> Iterator[Shell]:
-        command = [OBSERVER, "run", "--env", "ARCHIVE", "--env", "PYTHON", "--read", str(archive), "--"]
-        with fresh_broker(scratch), _shell(command, folder, environment()) as shell:
-            # The work counts until it is durable and in the real tree, for which an fsync waits.
-            yield lambda script: shell(f"{script} && sync .")
+def _plain(folder: Path) -> AbstractContextManager[Shell]:
+    return _shell([], folder, _environment(folder))
 
-    rows = {"plain folder": plain, "fuse-overlayfs": overlay, "Observer": view}
+
+def _overlay(folder: Path) -> AbstractContextManager[Shell]:
+    mount = "mkdir upper work merged; fuse-overlayfs -o lowerdir=tree,upperdir=upper,workdir=work merged"
+    script = f'{mount}; (cd merged; "$@"); umount merged'
+    return _shell(["unshare", "-rm", "sh", "-ec", script, "sh"], folder.parent, _environment(folder))
+
+
+@contextmanager
+def in_a_run(folder: Path) -> Iterator[Shell]:
+    environment = _environment(folder)
+    options = ["--env", "ARCHIVE", "--env", "PYTHON", "--read", environment["ARCHIVE"], "--read", sys.prefix]
+    with _shell([harness.OBSERVER, "run", *options, "--"], folder, environment) as shell:
+        # The work counts until it is durable and in the real tree, for which an fsync waits.
+        yield lambda script: shell(f"{script} && sync .")
+
+
+@contextmanager
+def view(folder: Path) -> Iterator[Shell]:
+    with fresh_broker(folder.parents[1]), in_a_run(folder) as shell:
+        yield shell
+
+
+def compare(scratch: Path, small: Path, rows: dict[str, Mounted], rounds: int) -> list[float]:
+    """Prints their times. Returns the last one's over those of the one before it, for each column."""
+    if not (repository := scratch / "repository").exists():
+        subprocess.run(["tar", "cf", scratch / "small.tar", "lib"], cwd=make_repository(repository, small), check=True)
     times = {name: {column[0]: [] for column in (UNTAR, *ON_A_REPOSITORY)} for name in rows}
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for name, mounted in rows.items():
             for columns in ((UNTAR,), ON_A_REPOSITORY):
                 folder = scratch / "mounted" / "tree"
@@ -88,11 +99,20 @@ def filesystems(scratch: Path, small: Path) -> None:
                         shell(preparation)
                         times[name][column].append(shell(command))
                 shutil.rmtree(folder.parent)
-
-    table("Small tree, ms", *times["Observer"])
+    *_, baseline, ours = rows
+    table("Small tree, ms", *times[ours])
     for name, columns in times.items():
         row(name, *map(spread, columns.values()))
-    ours, theirs = (
-        [statistics.median(each) for each in times[name].values()] for name in ("Observer", "fuse-overlayfs")
+    ratios = [statistics.median(times[ours][key]) / statistics.median(times[baseline][key]) for key in times[ours]]
+    row(f"{ours} / {baseline}", *(f"{each:.2f}" for each in ratios))
+    return ratios
+
+
+def filesystems(scratch: Path, small: Path) -> None:
+    if not shutil.which("fuse-overlayfs"):
+        sys.exit("This part needs your system's package fuse-overlayfs")
+    ratios = compare(scratch, small, {"plain folder": _plain, "fuse-overlayfs": _overlay, "Observer": view}, ROUNDS)
+    judge_ratio(
+        "The view, geometric mean of seven columns", "", "fuse-overlayfs", statistics.geometric_mean(ratios), 1 / 2
     )
-    row("Observer / fuse-overlayfs", *(f"{one / other:.2f}" for one, other in zip(ours, theirs, strict=True)))
+    judge_ratio("Its worst column", "", "fuse-overlayfs", max(ratios), 1)

@@ -11,8 +11,19 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-OBSERVER = str(Path(sys.executable).with_name("observer"))
+CHECKOUT = Path(__file__).parents[1]
+# The development tools would slow each start: some libraries load them where they find them.
+_INSTALLATION = Path(sys.prefix, "measured")
+OBSERVER = str(_INSTALLATION / "bin/observer")
 LINUX_SOURCE = Path("/usr/src/linux-source-6.1.tar.xz")
+
+
+def install() -> None:
+    """The checkout as it is now, as a user gets it."""
+    if not _INSTALLATION.exists():
+        subprocess.run([sys.executable, "-m", "venv", "--without-pip", _INSTALLATION], check=True)
+    pip = [sys.executable, "-m", "pip", "--python", _INSTALLATION / "bin/python", "install"]
+    subprocess.run([*pip, "-c", CHECKOUT / "constraints.txt", CHECKOUT], check=True, capture_output=True)
 
 
 def observer(*arguments: str | Path, cwd: Path, stdin: bytes = b"") -> bytes:
@@ -27,6 +38,14 @@ def small_tree(folder: Path) -> Path:
             target = folder / source.relative_to(library)
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, target)
+    return folder
+
+
+def make_repository(folder: Path, small: Path) -> Path:
+    """With the small tree as `lib`, committed."""
+    shutil.copytree(small, folder / "lib", ignore=shutil.ignore_patterns("bench*"))
+    commit = "git init -q && git add . && git -c user.name=B -c user.email=b@example.invalid commit -qm all"
+    subprocess.run(commit, shell=True, cwd=folder, check=True)
     return folder
 
 
@@ -54,9 +73,13 @@ def fresh_broker(scratch: Path) -> Iterator[int]:
         shutil.rmtree(home)
 
 
-def peak_megabytes(pid: int) -> float:
-    (line,) = (line for line in Path(f"/proc/{pid}/status").read_text().splitlines() if line.startswith("VmHWM"))
+def megabytes(pid: int, field: str) -> float:
+    (line,) = (line for line in Path(f"/proc/{pid}/status").read_text().splitlines() if line.startswith(field))
     return int(line.split()[1]) * 1024 / 1e6
+
+
+def peak_megabytes(pid: int) -> float:
+    return megabytes(pid, "VmHWM")
 
 
 def seconds(work: Callable[[], object]) -> float:

@@ -2,64 +2,66 @@
 
 import os
 import shutil
-import subprocess
+import statistics
 import sys
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
-from benchmarks.harness import fresh_broker, interleaved, observer, ratio, row, spread, table
-from benchmarks.writes import WRITES, many
-from observer import Client
+from benchmarks import filesystems, harness
+from benchmarks.harness import fresh_broker, interleaved
+from benchmarks.targets import judge, judge_ratio
+from benchmarks.writes import WRITES, write_in_an_interval
 from tests.support.installs import CHECKOUT, chown, install
 from tests.support.system import BROKER, System
 
 ROUNDS = 5
 
 
+@contextmanager
+def _guarding(scratch: Path, tree: Path) -> Iterator[str]:
+    """A system broker with no history. Gives its socket."""
+    (folder := scratch / "system").mkdir()
+    chown(tree, BROKER)
+    system = System(folder, harness.OBSERVER)
+    try:
+        system.configure(f'[guarded]\n"{tree}" = [0]')
+        os.sync()
+        yield str(system.socket)
+    finally:
+        system.close()
+        shutil.rmtree(folder)
+
+
+def _write(tree: Path, address: str) -> None:
+    with patch.dict(os.environ, OBSERVER_SOCKET=address):
+        write_in_an_interval(tree, WRITES)
+
+
+@contextmanager
+def _view(folder: Path) -> Iterator[filesystems.Shell]:
+    with (
+        _guarding(folder.parents[1], folder) as address,
+        patch.dict(os.environ, OBSERVER_SOCKET=address, GIT_CONFIG_GLOBAL=os.devnull),
+        filesystems.in_a_run(folder) as shell,
+    ):
+        yield shell
+
+
 def system_broker(scratch: Path, small: Path) -> None:
     if os.geteuid():
         sys.exit("This part needs root, to start processes under other uids")
     scratch.chmod(0o755)
-    archive, folder = scratch / "system.tar", scratch / "system"
-    subprocess.run(["tar", "cf", archive, "--exclude=bench", "."], cwd=small, check=True)
-    folder.mkdir()
-    trees = [shutil.copytree(small, folder / name) for name in ("guarded", "personal")]
-    chown(trees[0], BROKER)
-    system = System(folder, install(folder / "installed", CHECKOUT))
-    try:
-        system.configure(f'[guarded]\n"{trees[0]}" = [0]')
-        with fresh_broker(scratch):
-            _compare(list(zip(trees, (str(system.socket), ""), strict=True)), archive)
-    finally:
-        os.environ.pop("OBSERVER_SOCKET", None)
-        system.close()
-
-
-def _compare(brokers: list[tuple[Path, str]], archive: Path) -> None:
-    def command(tree: Path, address: str, *arguments: str | Path) -> None:
-        os.environ["OBSERVER_SOCKET"] = address
-        observer(*arguments, cwd=tree)
-
-    def write(tree: Path, address: str) -> None:
-        os.environ["OBSERVER_SOCKET"] = address
-        with Client() as client, client.open(tree) as interval:
-            many(lambda name, data: interval.write(f"bench/deep/{name}", data))
-
-    def in_view(script: str) -> Callable[[Path, str], None]:
-        return lambda *broker: command(*broker, "run", "--read", archive, "--", "sh", "-ec", script)
-
-    table("Work", "System broker", "Embedded broker", "Ratio")
-    for label, scale, work in (
-        ("4 KiB write, µs", 1e6 / WRITES, write),
-        ("`run -- true`, ms", 1000, in_view("true")),
-        (
-            "A run that untars the small tree and removes it, ms",
-            1000,
-            in_view(f"mkdir x; tar xf {archive} -C x; rm -r x"),
-        ),
-        ("A run that greps it, ms", 1000, in_view("! grep -r no-such-words .")),
-        ("`fsck` after all that, ms", 1000, lambda *broker: command(*broker, "fsck")),
-    ):
-        ours, theirs = interleaved(ROUNDS, *(partial(work, *broker) for broker in brokers))
-        row(label, spread(ours, scale), spread(theirs, scale), ratio(ours, theirs))
+    guarded, personal = (shutil.copytree(small, scratch / name) for name in ("guarded", "personal"))
+    # Both brokers run from one installation, which other uids can reach.
+    with patch.object(harness, "OBSERVER", install(scratch / "installed", CHECKOUT)):
+        with _guarding(scratch, guarded) as address, fresh_broker(scratch):
+            times = interleaved(ROUNDS, partial(_write, guarded, address), partial(_write, personal, ""))
+        ours, theirs = ([taken / WRITES for taken in each] for each in times)
+        judge("A 4 KiB write, system broker", ours, "The embedded one", theirs, 1.5, "µs")
+        ratios = filesystems.compare(scratch, small, {"embedded": filesystems.view, "system broker": _view}, 3)
+    judge_ratio(
+        "The view, system broker, geometric mean", "", "The embedded one", statistics.geometric_mean(ratios), 1.5
+    )

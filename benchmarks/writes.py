@@ -3,13 +3,18 @@
 import io
 import multiprocessing
 import os
+import shutil
+import statistics
 import subprocess
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
-from benchmarks.harness import fresh_broker, interleaved, peak_megabytes, ratio, row, spread, table
+from benchmarks import peers
+from benchmarks.harness import fresh_broker, interleaved, observer, seconds
+from benchmarks.targets import judge, judge_amount
 from observer import Client
 
 ROUNDS = 7
@@ -37,74 +42,84 @@ def many(write: Callable[[str, bytes], object], count: int = WRITES, tag: str = 
         write(f"{tag}{number % NAMES}.bin", os.urandom(16) * 256)
 
 
-def _one_client(workspace: Path, number: int, count: int) -> None:
+def _one_client(workspace: Path, number: int, count: int) -> list[float]:
+    """Returns the seconds of each write."""
+    times = []
     with Client() as client:
         interval = client.resume(workspace)
-        many(lambda name, data: interval.write(f"bench/deep/{name}", data), count, f"{number}-")
+        many(
+            lambda name, data: times.append(seconds(partial(interval.write, f"bench/deep/{name}", data))),
+            count,
+            f"{number}-",
+        )
+    return times
+
+
+def write_in_an_interval(workspace: Path, count: int) -> None:
+    with Client() as client, client.open(workspace):
+        _one_client(workspace, 0, count)
+
+
+def _each(times: list[float]) -> list[float]:
+    return [taken / WRITES for taken in times]
 
 
 def four_kib(scratch: Path, small: Path, large: Path) -> None:
-    plain = scratch / "plain"
-    plain.mkdir()
-    baseline = partial(plain_replace, plain)
-    table("4 KiB write", "Observer, µs", "Plain durable replace, µs", "Ratio", "Broker's peak, MB")
-    for label, tree, history in (
-        ("small tree", small, 0),
-        ("large tree", large, 0),
-        ("small tree after 100,000 records", small, 100_000),
-    ):
-        with fresh_broker(scratch) as pid, Client() as client, client.open(tree):
-            _one_client(tree, 0, history)
+    (plain := scratch / "plain").mkdir()
+    baseline, times = partial(plain_replace, plain), {}
+    for label, tree in (("small", small), ("large", large)):
+        with fresh_broker(scratch), Client() as client, client.open(tree):
             ours, theirs = interleaved(ROUNDS, partial(_one_client, tree, 0, WRITES), partial(many, baseline))
-            row(
-                label,
-                *(spread(t, 1e6 / WRITES) for t in (ours, theirs)),
-                ratio(ours, theirs),
-                round(peak_megabytes(pid)),
-            )
+        times[label] = _each(ours)
+        judge(f"A 4 KiB write, {label} tree", times[label], "A plain durable replace", _each(theirs), 1, "µs")
+    with peers.evidence_observer(scratch, shutil.copytree(small, scratch / "peer-tree"), 0) as write:
+        judge("The same, small tree", times["small"], "agent-evidence-observer", [write() for _ in range(7)], 1 / 400)
 
-    each = WRITES // CLIENTS
+    each, waits = WRITES // CLIENTS, []
     with (
-        fresh_broker(scratch) as pid,
+        fresh_broker(scratch),
         multiprocessing.get_context("spawn").Pool(CLIENTS) as processes,
         ThreadPoolExecutor(CLIENTS) as threads,
         Client() as client,
         client.open(small),
     ):
-        ours, theirs = interleaved(
+        jobs = [(small, number, each) for number in range(CLIENTS)]
+        processes.starmap(_one_client, jobs, 1)
+        ours, *theirs = interleaved(
             ROUNDS,
-            lambda: processes.starmap(_one_client, [(small, number, each) for number in range(CLIENTS)], 1),
+            lambda: waits.extend(chain(*processes.starmap(_one_client, jobs, 1))),
             lambda: list(threads.map(lambda number: many(baseline, each, f"{number}-"), range(CLIENTS))),
+            partial(many, baseline),
         )
-        figures = (spread(times, 1e6 / each / CLIENTS) for times in (ours, theirs))
-        row("small tree, 16 at once", *figures, ratio(ours, theirs), round(peak_megabytes(pid)))
+    best = _each(min(theirs, key=statistics.median))
+    judge(f"The same, {CLIENTS} clients", _each(ours), f"The better of 1 and {CLIENTS} threads", best, 1 / 2, "µs")
+    judge_amount("Their 99th percentile", statistics.quantiles(waits, n=100)[-1] * 1000, 20, "ms")
 
 
 def large_files(scratch: Path) -> None:
-    table("One large file", "Observer, s", "`cp`, `sync`, `sha256sum`, s", "Ratio", "Broker's peak, MB")
     workspace, source = scratch / "large-file", scratch / "source"
     workspace.mkdir()
-    for mebibytes in (200, 2048):
-        with source.open("wb") as file:
-            for _ in range(mebibytes):
-                file.write(os.urandom(1 << 20))
-        names = iter(range(100))
+    with source.open("wb") as file:
+        for _ in range(1024):
+            file.write(os.urandom(1 << 20))
 
-        def write(names=names) -> None:
-            with Client() as client, client.open(workspace) as interval, io.FileIO(source, "r+") as file:
-                os.pwrite(file.fileno(), os.urandom(16), 0)
-                interval.write(f"{next(names)}", file)
+    def by_socket() -> None:
+        with Client() as client, client.open(workspace) as interval, io.FileIO(source) as file:
+            interval.write("copy", file)
 
-        def copy(names=names) -> None:
-            subprocess.run(
-                ["sh", "-c", 'cp source "$0" && sync && sha256sum "$0" >/dev/null', f"copy{next(names)}"],
-                cwd=scratch,
-                check=True,
-            )
+    by_view = partial(observer, "run", "--read", source, "--", "cp", source, "copy", cwd=workspace)
+    script = f"cp {source} copy && sync && sha256sum copy >/dev/null"
+    plainly = partial(subprocess.run, ["sh", "-c", script], cwd=workspace, check=True)
 
-        with fresh_broker(scratch) as pid:
-            ours, theirs = interleaved(3, write, copy)
-            row(f"{mebibytes} MiB", spread(ours, 1), spread(theirs, 1), ratio(ours, theirs), round(peak_megabytes(pid)))
-        for path in (*workspace.iterdir(), *scratch.glob("copy*")):
-            path.unlink()
+    def timed(work: Callable[[], object]) -> float:
+        with fresh_broker(scratch):
+            taken = seconds(work)
+        (workspace / "copy").unlink()
+        return taken
+
+    *ours, theirs = map(
+        list, zip(*([timed(work) for work in (by_socket, by_view, plainly)] for _ in range(3)), strict=True)
+    )
+    for way, times in zip(("socket", "view"), ours, strict=True):
+        judge(f"A 1 GiB file by {way}", times, "`cp`, `sync`, `sha256sum`", theirs, 1, "s")
     source.unlink()

@@ -5,6 +5,8 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -26,3 +28,18 @@ def command(scratch: Path, script: str) -> list[str]:
         subprocess.run([_python(), "-m", "venv", folder], check=True)
         subprocess.run([folder / "bin/pip", "install", *PACKAGES], check=True, capture_output=True)
     return [str(folder / "bin/python"), str(Path(__file__).with_name(f"{script}.py"))]
+
+
+@contextmanager
+def evidence_observer(scratch: Path, tree: Path, writes: int) -> Iterator[Callable[[], float]]:
+    """Gives the function that times one write or, after that many `writes`, the verifying of one."""
+    state = scratch / f"peer-state-{writes}"
+    arguments = [*command(scratch, "evidence_observer"), tree, state, str(writes)]
+    with subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as peer:
+
+        def timed() -> float:
+            peer.stdin.write(b"\n")
+            return float(peer.stdout.readline())
+
+        peer.stdout.readline()
+        yield timed
