@@ -5,6 +5,7 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 
 from journal.errors import Denied, ObserverError, WrongCall
@@ -12,15 +13,22 @@ from observer.cli import exits, output
 from observer.cli.parser import parse
 
 _OBJECTS_PER_COLLECTION = 100_000
+_LEAVE_NOTHING_TO_DO = frozenset(("run", "write", "rm", "mv", "mkdir", "ln", "chmod", "hook", "note"))
 
 
 def entry() -> int:
-    """The installed command. Loading makes no garbage, and neither does ending."""
+    """The installed command. Loading makes no garbage, and taking the interpreter apart takes time."""
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     try:
-        return main()
+        status = main()
     finally:
         gc.freeze()
+    if _LEAVE_NOTHING_TO_DO.intersection(sys.argv[1:2]):
+        with suppress(OSError, AttributeError):
+            sys.stdout.flush()
+            sys.stderr.flush()
+        os._exit(status)
+    return status
 
 
 def main(argv: Sequence[str] | None = None) -> int:
