@@ -3,12 +3,12 @@
 The first process exits with 0 once the broker is serving, or with the reason why it is not.
 """
 
+import gc
 import os
 import sys
 from contextlib import suppress
 from pathlib import Path
 
-from broker.daemon.server import Settings, serve
 from broker.protocol.address import SOCKET_NAME
 from journal.errors import ObserverError
 
@@ -25,6 +25,13 @@ def main(home: Path) -> None:
     os.close(report)
     os.setsid()
     os.chdir("/")
+    # A command waits for this. Loading makes no garbage, and structlog would load rich, which a JSON log never uses.
+    gc.disable()
+    sys.modules["rich"] = None  # type: ignore[assignment]
+    from broker.daemon.server import Settings, serve
+
+    gc.freeze()
+    gc.enable()
     log = home / "broker.log"
     if log.exists() and log.stat().st_size > _MAX_LOG_BYTES:
         log.replace(home / "broker.log.1")

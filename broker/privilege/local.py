@@ -14,7 +14,6 @@ from broker.worker.guarding import first_open_to_others
 from broker.worker.local import LocalWorker, open_workspace
 from isolation.destinations import Destinations
 from isolation.inspection import Claim, inspect_sandbox
-from isolation.proxy import Proxy
 from journal.intervals import Confinement
 from journal.paths import unspell
 from journal.records import Peer
@@ -52,6 +51,8 @@ class ProxyThread:
     """A run's proxy, with an event loop of its own."""
 
     def __init__(self, ports: Sequence[Port], hosts: Sequence[str], note: Note) -> None:
+        from isolation.proxy import Proxy  # Loads h11, which a run without network never needs.
+
         self._proxy, self._note = Proxy(Destinations(hosts), self._note_in_thread), note
         self._listeners = [(socket.socket(fileno=os.dup(port.listener)), port.forward_to) for port in ports]
         self._stopped, self._stop = os.pipe()
