@@ -40,14 +40,14 @@ def check(data):
         view = View(far.detach(), PEER, [], rig.home.spool)
         try:
             view.activate(rig.worker, IntervalRecorder(rig.workspace, commitment), commitment)
-            view.settle()
+            view.settle(PEER, [], {})
             with suppress(StopIteration):
                 _Kernel(near, iter(script[:_MAX_SCRIPT_BYTES])).play()
-            view.settle()
+            view.settle(PEER, [], {})
             assert not logs, logs
             if raw:
                 near.send(raw)
-                view.settle()
+                view.settle(PEER, [], {})
         finally:
             view.stop()
         summary = rig.seal()
