@@ -7,17 +7,35 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.installs import call, chown, copy_sources, install
+from tests.support.installs import call, chown, copy_sources, install, made_once
 from tests.support.rig import Rig
 from tests.support.site import Site
 from tests.support.system import FIRST, System
 
 ORDINARY_UID = 61010
+_SHARED_FOLDER = "OBSERVER_TEST_SHARED_FOLDER"
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):
+        folder = os.environ[_SHARED_FOLDER] = tempfile.mkdtemp(prefix="observer-test-")
+        os.chmod(folder, 0o755)
+        config.add_cleanup(lambda: shutil.rmtree(folder))
+
+
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since tests wait for disks, downloads and the broker's timeouts."""
+    return len(os.sched_getaffinity(0)) + 1
+
+
+def pytest_collection_modifyitems(items):
+    """A test that asks for more time begins first, or the others would end long before it."""
+    items.sort(key=lambda item: not item.get_closest_marker("timeout"))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -70,16 +88,17 @@ def rig(tmp_path):
 
 @pytest.fixture(scope="session")
 def shared_folder():
-    with tempfile.TemporaryDirectory(prefix="observer-test-") as folder:
-        os.chmod(folder, 0o755)
-        yield Path(folder)
+    """One for all of pytest's workers, which other uids can enter."""
+    return Path(os.environ[_SHARED_FOLDER])
 
 
 @pytest.fixture(scope="session")
 def from_wheel(shared_folder):
-    sources = copy_sources(shared_folder / "source")
-    call(sys.executable, "-m", "build", "--wheel", "--outdir", shared_folder / "dist", sources)
-    return install(shared_folder / "from-wheel", next((shared_folder / "dist").glob("*.whl")))
+    def build(folder):
+        call(sys.executable, "-m", "build", "--wheel", "--outdir", folder, copy_sources(folder / "source"))
+
+    (wheel,) = made_once(shared_folder / "dist", build).glob("*.whl")
+    return str(made_once(shared_folder / "from-wheel", lambda folder: install(folder, wheel)) / "bin/observer")
 
 
 @pytest.fixture

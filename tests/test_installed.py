@@ -1,5 +1,6 @@
 """The main job, with Observer installed outside the checkout."""
 
+import os
 import shutil
 import subprocess
 import sysconfig
@@ -30,7 +31,8 @@ def from_git(open_folder):
     sources = copy_sources(open_folder / "source")
     commit = "git init -q && git add . && git -c user.name=Test -c user.email=test@example.invalid commit -qm all"
     call("sh", "-c", commit, cwd=sources)
-    return install(open_folder / "from-git", f"git+file://{sources}")
+    # CI runs all else on the system's Python. This one may live under a home, which the sandbox hides.
+    return install(open_folder / "from-git", f"git+file://{sources}", os.environ.get("OBSERVER_TEST_OTHER_PYTHON"))
 
 
 def plant_repository(site):

@@ -7,26 +7,23 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.installs import call
+from tests.support.installs import call, install, made_once
 from tests.support.web import serving
 
-AIDER, CODEX = "aider-chat==0.86.2", "@openai/codex@0.177.4"
+AIDER, CODEX, UV = "aider-chat==0.86.2", "@openai/codex@0.177.4", "uv==0.14.0"
 
 pytestmark = [pytest.mark.agents, pytest.mark.timeout(600)]
 
 
-def installed(package, program, install):
+def installed(package, program, make):
     """Kept inside the test environment, since these are large."""
-    folder = Path(sys.prefix, "agents", package.replace("/", "-"))
-    if not (folder / "done").exists():
-        install(folder)
-        (folder / "done").touch()
-    return folder / program
+    return made_once(Path(sys.prefix, "agents", package.replace("/", "-")), make) / program
 
 
 def install_aider(folder):
-    call(sys.executable, "-m", "venv", "--clear", folder)
-    call(folder / "bin/pip", "install", "-q", "--no-compile", AIDER)
+    """With uv, which is several times faster than pip at its hundred packages."""
+    install(folder, UV, sys.executable)
+    call(folder / "bin/uv", "pip", "install", "--no-cache", "--python", folder / "bin/python", AIDER)
 
 
 def model(answer):

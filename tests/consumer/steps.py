@@ -1,11 +1,5 @@
 """What the consumer's tests do again and again."""
 
-import io
-import os
-import subprocess
-from contextlib import chdir, redirect_stderr, redirect_stdout
-
-from observer.cli.main import main
 from tests.consumer.stores import PASSWORD, Files, contents_of
 from tests.support.site import Site
 
@@ -17,23 +11,15 @@ class Consumer(Site):
 
     stores = Files()
 
-    def __call__(self, *arguments, status=0, **options):
-        is_quick = arguments[0] in ("declare", "trust", "export", "open", "seal", "broker") or (
-            arguments[0] == "admit" and "--" not in arguments
-        )
-        if options or not is_quick or os.environ["OBSERVER_HOME"] != str(self.home):
-            result = super().__call__(*arguments, status=status, **options)
-        else:
-            out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
-            with chdir(self.workspace), redirect_stdout(out), redirect_stderr(err):
-                code = main([*map(os.fspath, arguments)])
-            result = subprocess.CompletedProcess(arguments, code, *(s.buffer.getvalue().decode() for s in (out, err)))
-            assert status in (None, code), result
+    def __call__(self, *arguments, **options):
+        is_quick = arguments[0] in ("admit", "broker", "declare", "export", "open", "seal", "show", "trust")
+        run = self.in_process if is_quick and not self.needs_process(arguments, options) else super().__call__
+        result = run(*arguments, **options)
         assert PASSWORD not in result.stdout + result.stderr
         return result
 
-    def close(self):
-        self("broker", "stop", status=None)
+    def query(self, *arguments, **options):
+        return self(*arguments, **options)
 
     def location(self, name="store.db"):
         return self.stores.location(self.out / name)

@@ -7,7 +7,7 @@ import trio
 
 from isolation.destinations import Destinations, is_public
 from isolation.proxy import Proxy
-from tests.support.installs import call
+from tests.support.installs import call, made_once
 from tests.support.web import serving
 
 CLIENTS = {
@@ -41,7 +41,7 @@ def mocks(site):
 @pytest.fixture(scope="session")
 def node(shared_folder):
     """Node follows the proxy variables from version 24 on."""
-    call("npm", "install", "--silent", "--prefix", shared_folder / "node", "node@24")
+    made_once(shared_folder / "node", lambda folder: call("npm", "install", "--silent", "--prefix", folder, "node@24"))
     return shared_folder / "node/node_modules/node/bin/node"
 
 

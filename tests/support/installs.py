@@ -1,5 +1,6 @@
 """Observer installed outside the checkout, where other uids can run it."""
 
+import fcntl
 import os
 import shutil
 import subprocess
@@ -15,14 +16,27 @@ def call(*command, **options):
     return done.stdout
 
 
+def made_once(folder, make):
+    """Whichever of pytest's workers comes first makes it, and the others wait for that."""
+    folder.parent.mkdir(exist_ok=True)
+    with open(f"{folder}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (done := Path(f"{folder}.done")).exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            make(folder)
+            done.touch()
+    return folder
+
+
 def copy_sources(folder):
     shutil.copytree(CHECKOUT, folder, ignore=shutil.ignore_patterns(".*", "__pycache__"))
     return folder
 
 
-def install(folder, requirement):
+def install(folder, requirement, python=None):
     # Another uid cannot run a Python that lives under somebody's home.
-    call("/usr/bin/python3" if os.geteuid() == 0 else sys.executable, "-m", "venv", "--without-pip", folder)
+    python = python or ("/usr/bin/python3" if os.geteuid() == 0 else sys.executable)
+    call(python, "-m", "venv", "--without-pip", folder)
     constraints = CHECKOUT / "constraints.txt"
     call(sys.executable, "-m", "pip", "--python", folder / "bin/python", "install", "-c", constraints, requirement)
     return str(folder / "bin/observer")

@@ -1,22 +1,28 @@
 """Driving the installed command against a real broker."""
 
+import io
 import json
 import os
-import select
 import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
+from unittest.mock import patch
 
 from broker.protocol.address import short_address
+from isolation.processes import has_exited
 from observer import Client
+from observer.cli.main import main
 from tests.support.reference import root_of
 
 OBSERVER = str(Path(sys.executable).with_name("observer"))
 _END = "--end--"
+# What nearly every test asks in passing. Other users' sites, and direct calls, start a process for these too.
+_ASKED_IN_PASSING = ("admit", "broker", "declare", "export", "log", "show", "trust", "verify")
 # Most systems let everybody open /dev/fuse. This gives the command such a device, and leaves the host's as it is.
 _OPEN_FUSE = "mount -t tmpfs fuse /mnt; mknod -m 666 /mnt/fuse c 10 229; mount --bind /mnt/fuse /dev/fuse"
 
@@ -32,7 +38,7 @@ def wait_for(condition, seconds=30, pause=0.01):
 def kill(pid):
     pidfd = os.pidfd_open(pid)
     signal.pidfd_send_signal(pidfd, signal.SIGKILL)
-    select.select([pidfd], [], [])
+    assert has_exited(pidfd, 60)
     os.close(pidfd)
 
 
@@ -67,7 +73,7 @@ class Site:
 
     def close(self):
         with suppress(subprocess.SubprocessError):
-            self("broker", "stop", status=None, cwd=self.out)
+            self.query("broker", "stop", status=None, cwd=self.out)
 
     def start(self, *arguments, cwd=None, env=None, **streams):
         streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams
@@ -82,8 +88,36 @@ class Site:
         assert status in (None, process.returncode), (process.returncode, out, err)
         return subprocess.CompletedProcess(arguments, process.returncode, out, err)
 
+    def in_process(self, *arguments, status=0, cwd=None):
+        """The same as a call, without a start of Python."""
+        out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
+        with (
+            chdir(cwd or self.workspace),
+            patch.dict(os.environ, self.env, clear=True),
+            redirect_stdout(out),
+            redirect_stderr(err),
+        ):
+            code = main([*map(os.fspath, arguments)])
+        done = subprocess.CompletedProcess(arguments, code, *(s.buffer.getvalue().decode() for s in (out, err)))
+        assert status in (None, code), done
+        return done
+
+    def needs_process(self, arguments, options):
+        return (
+            list(self.as_user(self.command)) != [OBSERVER]
+            or options.keys() - {"status", "cwd"}
+            or {"--", "--format"} & set(arguments)
+            or threading.current_thread() is not threading.main_thread()
+        )
+
+    def query(self, *arguments, **options):
+        """A command that a test needs for its result only."""
+        if arguments[0] in _ASKED_IN_PASSING and not self.needs_process(arguments, options):
+            return self.in_process(*arguments, **options)
+        return self(*arguments, **options)
+
     def json(self, *arguments, **options):
-        return json.loads(self(*arguments, "--json", **options).stdout)
+        return json.loads(self.query(*arguments, "--json", **options).stdout)
 
     def run(self, script, *options, **keywords):
         return self("run", "--read-only", *options, "--", "sh", "-c", script, **keywords)
@@ -118,7 +152,7 @@ class Site:
         assert self.verify()["after_root"] == root_of(self.workspace)
         (self.out / "policy.toml").write_text(policy)
         store = self.store(f"{os.urandom(4).hex()}.db")
-        self("admit", self.out / "bundle", "--store", store, "--policy", self.out / "policy.toml")
+        self.query("admit", self.out / "bundle", "--store", store, "--policy", self.out / "policy.toml")
 
     def denials(self):
         return [(row["reason"], row["path"]) for row in self.json("show")["changes"] if row["outcome"] == "denied"]
@@ -143,7 +177,7 @@ class Site:
         return Client()
 
     def socket(self):
-        self("trust")
+        self.query("trust")
         connection = socket.socket(socket.AF_UNIX)
         with short_address(str(self.home / "broker.sock")) as address:
             connection.connect(address)
@@ -161,21 +195,21 @@ class Site:
 
     def save(self, name, *arguments):
         path = self.out / name
-        path.write_text(self(*arguments).stdout)
+        path.write_text(self.query(*arguments).stdout)
         return path
 
     def trust(self):
         return self.save("trust.json", "trust")
 
     def export(self, *arguments, name="bundle"):
-        self("export", *arguments, "-o", self.out / name)
+        self.query("export", *arguments, "-o", self.out / name)
         return self.out / name
 
     def verify(self, *interval, status=0):
         return self.json("verify", self.export(*interval), "--trust", self.trust(), status=status)
 
     def store(self, name="store.db"):
-        self("admit", "--init", "--store", self.out / name, "--trust", self.trust())
+        self.query("admit", "--init", "--store", self.out / name, "--trust", self.trust())
         return self.out / name
 
     def rows(self, *interval):

@@ -131,6 +131,8 @@ def test_a_thousand_silent_and_hostile_connections_leave_an_honest_client_served
     assert [(process.communicate()[1], process.returncode) for process in honest] == [(b"", 0)] * 2
     assert (site.workspace / "large").read_bytes() == content
     assert int(status_of(site.broker_pid())["VmHWM"].split()[0]) * 1024 < 300e6
+    # A stop would spend its whole grace on the requests that the crowd has left behind.
+    site.kill_broker()
 
 
 def test_past_the_limit_silent_connections_make_way_and_a_run_does_not(site, connect):

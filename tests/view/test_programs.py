@@ -9,7 +9,7 @@ from hashlib import sha256
 
 import pytest
 
-from tests.support.installs import CHECKOUT, call, chown
+from tests.support.installs import CHECKOUT, call, chown, made_once
 
 DATES = "export GIT_AUTHOR_DATE='1700000000 +0000' GIT_COMMITTER_DATE='1700000000 +0000'"
 # For each: what is there before, what runs, and the files whose bytes differ from one time to the next anyway.
@@ -32,7 +32,7 @@ PROGRAMS = {
     ),
     "pip and pytest": (
         "cp -r $WHEELS wheels; echo 'def test_it(tmp_path): assert tmp_path.is_dir()' > test_it.py",
-        """/usr/bin/python3 -m venv env; env/bin/pip install -q --no-index --find-links wheels pytest
+        """/usr/bin/python3 -m venv env; env/bin/pip install -q --no-compile --no-index --find-links wheels pytest
         TMPDIR=$HOME env/bin/pytest -q | sed 's/ in .*//'; env/bin/pip uninstall -qy pygments""",
         r"\.pyc$",
     ),
@@ -77,19 +77,8 @@ PROGRAMS = {
 
 @pytest.fixture(scope="session")
 def wheels(shared_folder):
-    call(
-        sys.executable,
-        "-m",
-        "pip",
-        "download",
-        "-q",
-        "-c",
-        CHECKOUT / "constraints.txt",
-        "-d",
-        shared_folder / "wheels",
-        "pytest",
-    )
-    return shared_folder / "wheels"
+    download = (sys.executable, "-m", "pip", "download", "-q", "-c", CHECKOUT / "constraints.txt", "pytest", "-d")
+    return made_once(shared_folder / "wheels", lambda folder: call(*download, folder))
 
 
 def lend_rust(site):
