@@ -140,7 +140,8 @@ def test_blame_follows_agents_people_and_renames(site):
     with site.shell("--name", "two") as ask:
         ask("mv d e; sed -i 's/old too/two/' e/f; sync e/f")
         site.host("echo during >> e/f; observer show > /dev/null")
-        ask("mv e/f g")
+        # A run may move only the version that it has read.
+        assert ask("cat e/f > /dev/null; mv e/f g") == ""
     site.host("echo afterwards >> g")
     lines = site.json("blame", "g")
     assert {line["text"].strip(): line["agent"] for line in lines if line["agent"]} == {

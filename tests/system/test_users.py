@@ -177,8 +177,9 @@ from observer.cli.main import main
 from isolation.sandbox import Sandbox
 listen, kept = socket.socket.listen, []
 socket.socket.listen = lambda self, *a: (kept.append(self.dup()), listen(self, *a))
-run = Sandbox.run
-Sandbox.run = lambda self, *a: (kept[-1].setblocking(True), run(self, *a))[1]
+hand_over = Sandbox.hand_over
+# The last hand-over comes after the broker has taken its socket, which is made before the one for delegates.
+Sandbox.hand_over = lambda self, *a: (kept[-2].setblocking(True), hand_over(self, *a))[1]
 main(["run", "--", "sh", "-c", "echo 1 | observer write f; echo ready; read -r _"])
 """
     python = first.as_user(Path(first.command).with_name("python"), "-c", blocking)
