@@ -5,7 +5,7 @@ from pathlib import Path
 
 from broker.daemon.connection import Connection
 from broker.keeper.commit import Submission
-from broker.keeper.room import Room
+from broker.keeper.room import Space
 from broker.protocol.operations import Write
 from journal.authority import Policy
 from journal.storage.contents import INLINE_BYTES, Incoming
@@ -21,7 +21,7 @@ def _exceeds(size: int, limit: int | None) -> bool:
 class Intake:
     """Of what will be denied anyway, it keeps only the size and the digest."""
 
-    def __init__(self, connection: Connection, submission: Submission, policy: Policy, room: Room) -> None:
+    def __init__(self, connection: Connection, submission: Submission, policy: Policy, room: Space) -> None:
         self._connection, self._submission, self._policy, self._room = connection, submission, policy, room
         self._total = self._spooled = 0
 

@@ -3,6 +3,7 @@
 import errno
 import os
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -37,21 +38,40 @@ def _bytes_in(folder: Path) -> int:
     return total
 
 
-class Room:
-    """With an `account` folder, it may hold no more than `most`, or thrice what the disk has left."""
+class Space(ABC):
+    """What is stored in a folder is measured once, and counted from there on."""
 
-    def __init__(self, state: Path, account: Path | None, most: Callable[[], int | None]) -> None:
-        self._state, self._account, self._most = state, account, most
-        self._used = _bytes_in(account) if account else 0
+    def __init__(self, folder: Path | None) -> None:
+        self.used = _bytes_in(folder) if folder else 0
         self._lock = threading.Lock()
-        disk = os.statvfs(state)
-        # Kept free for denials, gaps and seals, and for what a view has promised already.
-        self.reserve = min(_RESERVE_BYTES, disk.f_blocks * disk.f_frsize // _RESERVE_PARTS)
 
     def take(self, size: int) -> None:
         """A negative size gives it back."""
         with self._lock:
-            self._used += size
+            self.used += size
+
+    @abstractmethod
+    def left(self) -> int: ...
+
+    @abstractmethod
+    def denial(self) -> Denied: ...
+
+    def denial_for(self, error: OSError) -> Denied:
+        """For a content that could not be stored."""
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return self.denial()
+        return Denied("system", f"the broker cannot store the content: {error.strerror}")
+
+
+class Room(Space):
+    """With an `account` folder, it may hold no more than `most`, or thrice what the disk has left."""
+
+    def __init__(self, state: Path, account: Path | None, most: Callable[[], int | None]) -> None:
+        super().__init__(account)
+        self._state, self._account, self._most = state, account, most
+        disk = os.statvfs(state)
+        # Kept free for denials, gaps and seals, and for what a view has promised already.
+        self.reserve = min(_RESERVE_BYTES, disk.f_blocks * disk.f_frsize // _RESERVE_PARTS)
 
     def _on_disk(self) -> int:
         disk = os.statvfs(self._state)
@@ -61,42 +81,31 @@ class Room:
     def left(self) -> int:
         left = self._on_disk()
         if self._account:
-            return min(
-                left, (3 * left - self._used) // 4, left if (most := self._most()) is None else most - self._used
-            )
+            return min(left, (3 * left - self.used) // 4, left if (most := self._most()) is None else most - self.used)
         return left
 
-    def denial_for(self, error: OSError) -> Denied:
-        """For a content that could not be stored."""
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            return self.denial()
-        return Denied("system", f"the broker cannot store the content: {error.strerror}")
-
     def denial(self) -> Denied:
-        if self._account and self._on_disk() > max(self.reserve, self._used // 8):
-            share = f"{self._used >> 20:,} MiB are stored already"
+        if self._account and self._on_disk() > max(self.reserve, self.used // 8):
+            share = f"{self.used >> 20:,} MiB are stored already"
             return Denied(NO_ROOM, f"this would go over your share of the broker's disk ({share}): ask its operator")
         return Denied(NO_ROOM, f"the disk that holds {self._state} is too full for this: free some space and try again")
 
 
-class Quota(Room):
+class Quota(Space):
     """One workspace's part of a wider room."""
 
     def __init__(self, wider: Room, folder: Path, most: Callable[[], int]) -> None:
-        super().__init__(wider._state, folder, most)
+        super().__init__(folder)
         self._wider, self._folder, self._quota = wider, folder, most
+        self.reserve = wider.reserve
 
     @property
     def quota(self) -> int:
         return self._quota()
 
     @property
-    def used(self) -> int:
-        return self._used
-
-    @property
     def is_tight(self) -> bool:
-        return self._used > _TIGHT * self.quota
+        return self.used > _TIGHT * self.quota
 
     def take(self, size: int) -> None:
         super().take(size)
@@ -104,16 +113,16 @@ class Quota(Room):
 
     def measure(self) -> int:
         size = _bytes_in(self._folder)
-        self.take(size - self._used)
+        self.take(size - self.used)
         return size
 
     def left(self) -> int:
         """Just over the quota, what stores no bytes still passes, so that the run that used it up can be undone."""
-        own = self._quota() - self._used
+        own = self._quota() - self.used
         return min(self._wider.left(), own if own >= 0 else min(0, own + self.reserve // 2))
 
     def denial(self) -> Denied:
-        if self._wider.left() < self.quota - self._used:
+        if self._wider.left() < self.quota - self.used:
             return self._wider.denial()
         return Denied(
             NO_ROOM,
