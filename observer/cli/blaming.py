@@ -8,6 +8,7 @@ from broker.protocol.review import Scope, Step
 from journal.errors import WrongCall
 from observer.cli import options, output, times
 from observer.cli.exits import UNDECIDABLE, YES
+from observer.cli.progress import Working
 from observer.cli.screen import screen_for
 from observer.cli.selecting import path_in_workspace
 from observer.cli.summaries import SHORT_ID
@@ -71,7 +72,7 @@ def checkout(arguments: Namespace) -> int:
     if arguments.record is not None and (arguments.interval or arguments.before):
         raise WrongCall("give an interval or --record, and only one of them")
     asked = Scope(absolute(options.workspace_of(arguments)), arguments.interval.lower())
-    with Client() as client:
+    with Client() as client, Working("checking out"):
         when = arguments.record if arguments.record is not None else "before" if arguments.before else "after"
         scope, root, entries = queries.tree(client, asked, when)  # type: ignore[arg-type]
         unmade = check_out(entries, root, Contents(client, scope), target, partial=arguments.partial)

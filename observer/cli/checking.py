@@ -7,6 +7,7 @@ from broker.protocol.requests import Check
 from observer.cli import options, output
 from observer.cli.exits import REFUSED, UNDECIDABLE, YES
 from observer.cli.output import plural
+from observer.cli.progress import Working
 from observer.client import calls
 from observer.client.blocking import Client
 from observer.client.core import Call
@@ -16,7 +17,7 @@ from observer.client.places import absolute
 def fsck(arguments: Namespace) -> int:
     results: list[Checked] = []
     request = Check(None if arguments.all else absolute(options.workspace_of(arguments)))
-    with Client() as client:
+    with Client() as client, Working("checking the history"):
         client.perform(Call(request, Done, sink=calls.lines_of(Checked, results.append)))
     log, *workspaces = results
     status = REFUSED if any(r.problems for r in results) else UNDECIDABLE if any(r.unchecked for r in results) else YES

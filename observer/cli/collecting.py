@@ -12,6 +12,7 @@ from journal.errors import WrongCall
 from observer.cli import options, output, times
 from observer.cli.exits import REFUSED, YES
 from observer.cli.output import plural
+from observer.cli.progress import Working
 from observer.cli.selecting import path_in_workspace
 from observer.client.blocking import Client
 from observer.client.core import Call
@@ -28,7 +29,7 @@ def gc(arguments: Namespace) -> int:
         raise WrongCall("that is the whole workspace: `observer gc --before 0s` drops every content")
     workspace, text = absolute(options.workspace_of(arguments)), _secret() if arguments.purge_text else b""
     request = Collect(workspace, arguments.dry_run, arguments.before, tuple(paths), tuple(digests), text.hex())
-    with Client() as client:
+    with Client() as client, Working("purging" if request.is_purge else "collecting"):
         collected = client.perform(Call(request, Collected))
     output.report(arguments.json, collected, *_lines(collected, is_purge=request.is_purge))
     return REFUSED if request.is_purge and not collected.contents else YES

@@ -17,6 +17,7 @@ from observer.admission.git.explaining import GitRange
 from observer.admission.tables import Admission
 from observer.cli import options, output
 from observer.cli.exits import REFUSED, YES
+from observer.cli.progress import Working
 from observer.cli.summaries import counts_text
 from observer.cli.verifying import facts_of
 from observer.client import calls
@@ -138,9 +139,10 @@ def _admit(arguments: Namespace, git: GitRange | None) -> int:
     if command is not None and not (command and shutil.which(command[0])):
         raise WrongCall(f"'{command[0]}' is no program on the PATH" if command else "name a command after --")
     try:
-        admitted = consumer.admit(
-            *arguments.bundles, policy=arguments.policy, git=git, has_command=bool(command), proof=arguments.proof
-        )
+        with Working("admitting"):
+            admitted = consumer.admit(
+                *arguments.bundles, policy=arguments.policy, git=git, has_command=bool(command), proof=arguments.proof
+            )
     except gate.NotAdmitted as refusal:
         for path, reason in refusal.unobserved.items():
             output.say(f"not observed: {path}: {reason}", sys.stderr)

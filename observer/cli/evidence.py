@@ -12,6 +12,7 @@ from journal.errors import Refused, WrongCall
 from journal.log.heads import Trust
 from journal.log.notes import PLAIN, NoteKey
 from observer.cli import options, output
+from observer.cli.progress import Working
 from observer.cli.summaries import SHORT_ID, headline
 from observer.client import calls
 from observer.client.blocking import Client
@@ -22,12 +23,13 @@ def export(arguments: Namespace) -> None:
     workspace = options.workspace_of(arguments)
     if arguments.format != "bundle" and (arguments.contents or arguments.since):
         raise WrongCall("--contents and --since go with --format bundle")
-    with Client() as client, output.OutputFile(arguments.output).writing() as file:
+    working = Working("exporting", shown=arguments.output != "-")
+    with Client() as client, output.OutputFile(arguments.output).writing() as file, working:
         if arguments.format == "monitor-coverage":
             summary = _export_coverage(client, file.write, workspace, arguments)
         else:
             wanted = {"format": arguments.format, "contents": arguments.contents, "since": arguments.since or ()}
-            summary = client.export(file.write, workspace, arguments.interval, **wanted)
+            summary = client.export(working.writing(file.write), workspace, arguments.interval, **wanted)
     if arguments.json:
         output.print_json(summary, sys.stderr if arguments.output == "-" else sys.stdout)
     else:

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import BinaryIO, TextIO
 
 from journal.errors import WrongCall
+from observer.cli.progress import Working
 
 EXAMPLES = 5
 
@@ -20,6 +21,7 @@ def inert(text: str) -> str:
 
 
 def say(line: str = "", file: TextIO | None = None) -> None:
+    Working.end()
     file = file or sys.stdout
     print(inert(line).encode(file.encoding, "backslashreplace").decode(file.encoding), file=file)
 
@@ -30,6 +32,7 @@ def print_json(value: object, file: TextIO | None = None) -> None:
 
     import msgspec
 
+    Working.end()
     print(json.dumps(msgspec.to_builtins(value)), file=file or sys.stdout)
 
 

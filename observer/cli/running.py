@@ -15,6 +15,7 @@ from journal.errors import WrongCall
 from journal.grants import Mandate
 from observer.cli import options, output
 from observer.cli.exits import RUN_FAILED, YES
+from observer.cli.progress import Line, Working
 from observer.cli.run_summary import summary_lines
 from observer.client.blocking import Client
 from observer.runs.installation import is_in_a_run
@@ -67,7 +68,7 @@ def _run(arguments: Namespace) -> int:
         return YES
 
     with Client() as client:
-        status, summary = launch(client, plan, OwnStreams(), _serve_delegate, _ProgressLine())
+        status, summary = launch(client, plan, OwnStreams(), _serve_delegate, _Hashing(), Working("sealing"))
         _announce(plan)
         if arguments.json:
             output.print_json(summary, sys.stderr)
@@ -75,8 +76,8 @@ def _run(arguments: Namespace) -> int:
             for line in summary_lines(client, summary):
                 output.say(line, sys.stderr)
         if bundle:
-            with bundle.writing() as file:
-                exported = client.export(file.write, workspace, summary.id)
+            with bundle.writing() as file, Working("exporting", shown=arguments.bundle != "-") as working:
+                exported = client.export(working.writing(file.write), workspace, summary.id)
             if exported.witnessing == "unwitnessed":
                 output.say("observer: the bundle lacks its witnesses' cosignatures: export it again later", sys.stderr)
     return status if summary.status == "complete" else RUN_FAILED
@@ -110,23 +111,19 @@ def _objections(constraints: "Constraints", request: Open) -> Iterator[str]:
     return (f"the consumer will refuse this run: {violation}" for violation in violations(constraints, authority))
 
 
-class _ProgressLine:
-    """On a terminal it rewrites itself. Elsewhere it says once what is going on."""
+class _Hashing:
+    """Where there is no terminal, it says once what is going on."""
 
     def __init__(self) -> None:
-        self._is_shown = False
+        self._line, self._is_said = Line(), False
 
-    def __call__(self, progress: Progress | None) -> None:
-        if sys.stderr.isatty() and (progress or self._is_shown):
-            text = (
-                f"observer: hashing the workspace: {progress.files:,} files, {progress.bytes >> 20:,} MiB"
-                if progress
-                else ""
-            )
-            print(f"\r{text}\x1b[K", end="", file=sys.stderr, flush=True)
-        elif progress and not self._is_shown:
+    def __call__(self, hashed: Progress | None) -> None:
+        if sys.stderr.isatty():
+            done = f"{hashed.files:,} files, {hashed.bytes >> 20:,} MiB" if hashed else ""
+            self._line.show(done and f"hashing the workspace: {done}")
+        elif hashed and not self._is_said:
             print("observer: hashing the workspace; later runs hash only what has changed", file=sys.stderr)
-        self._is_shown = bool(progress)
+        self._is_said = bool(hashed)
 
 
 def _print_plan(plan: RunPlan, *, as_json: bool) -> None:

@@ -14,6 +14,7 @@ from journal.paths import below, join
 from observer.cli import options, output
 from observer.cli.exits import REFUSED, YES
 from observer.cli.output import listed, plural
+from observer.cli.progress import Working
 from observer.cli.selecting import selection_of
 from observer.cli.summaries import SHORT_ID
 from observer.client.blocking import Client
@@ -40,8 +41,9 @@ def undo(arguments: Namespace) -> int:
                 "force" if arguments.force else "skip" if arguments.skip else "merge" if arguments.merge else "stop"
             )
             request = replace(request, on_conflict=on_conflict)
-            selected, plans = queries.undo(client, request)
-            merges = _merges(client, plans) if arguments.merge else {}
+            with Working("planning the undo"):
+                selected, plans = queries.undo(client, request)
+                merges = _merges(client, plans) if arguments.merge else {}
             obstacle = _obstacle(plans, merges, on_conflict)
             for line in () if arguments.json else _plan_lines(selected, plans, merges, arguments):
                 output.say(line)
@@ -51,7 +53,8 @@ def undo(arguments: Namespace) -> int:
         if has_work and not obstacle and not arguments.dry_run:
             _confirm(arguments, may_ask=may_ask)
             request = replace(request, plans=tuple(plan.digest for plan in plans), merged=tuple(merges))
-            plans = queries.undo(client, request, list(merges.values()))[1]
+            with Working("undoing"):
+                plans = queries.undo(client, request, list(merges.values()))[1]
     if arguments.json:
         facts = {"undone": any(plan.done_in for plan in plans), "obstacle": obstacle, "merged": list(merges)}
         output.print_json({"selection": selected.description, **facts, "plans": plans})

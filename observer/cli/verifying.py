@@ -1,5 +1,6 @@
 """`observer verify`."""
 
+import os
 import re
 from argparse import Namespace
 from collections.abc import Iterator
@@ -24,6 +25,7 @@ from observer.admission.published import heads_agree, too_far_apart
 from observer.cli import output, plugins
 from observer.cli.exits import REFUSED, UNDECIDABLE, YES
 from observer.cli.output import plural
+from observer.cli.progress import Working
 from observer.cli.report import Report
 from observer.cli.summaries import counts_text
 
@@ -77,9 +79,15 @@ def _peeking(lines: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
 
 
 def verify_bundle(arguments: Namespace) -> int:
+    size = os.path.getsize(arguments.bundle) if os.path.isfile(arguments.bundle) else 0
+    with Working("verifying", size) as working:
+        return _verify_file(arguments, working)
+
+
+def _verify_file(arguments: Namespace, working: Working) -> int:
     """The file's start tells a bundle from receipts and from signed statements."""
     try:
-        leading, lines = _peeking(lines_in(arguments.bundle))
+        leading, lines = _peeking(working.reading(lines_in(arguments.bundle)))
         if _RECEIPTS.search(leading):
             from observer.cli.receipts import verify_receipts
 

@@ -13,6 +13,7 @@ from broker.protocol.requests import Open
 from journal.paths import below, unspell
 from observer.cli import options, output
 from observer.cli.exits import UNDECIDABLE, YES
+from observer.cli.progress import Working
 from observer.cli.summaries import gap_lines, headline
 from observer.client.blocking import Client
 from observer.client.changes import Batch
@@ -43,7 +44,7 @@ def open_interval(arguments: Namespace) -> None:
 
 
 def seal(arguments: Namespace) -> int:
-    with Client() as client:
+    with Client() as client, Working("sealing"):
         summary = client.resume(options.workspace_of(arguments), arguments.interval.lower()).seal()
     if arguments.json:
         output.print_json(summary)

@@ -4,7 +4,7 @@ import os
 import socket
 import tempfile
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from functools import partial
 from typing import Protocol
 
@@ -65,10 +65,11 @@ def launch(
     attendant: Attendant,
     serve_delegate: ServeDelegate,
     on_progress: Callable[[Progress | None], None] = lambda _: None,
+    sealing: AbstractContextManager[object] | None = None,
 ) -> tuple[int, Summary]:
     """Returns the agent's exit status and the sealed run. If a step of the set-up fails, the agent never starts.
 
-    `on_progress` is told what the broker has hashed, and None once that is over.
+    `on_progress` is told what the broker has hashed, and None once that is over. `sealing` surrounds the seal.
     """
     client.connect()
     layout, private = plan.blueprint.layout, None
@@ -103,11 +104,12 @@ def launch(
         # Whoever will not wait loses the statement, and still gets a complete interval.
         with suppress(KeyboardInterrupt):
             wait_for_tick(opened, 2)
-    try:
-        sealed = client.perform(calls.sealing(opened.workspace, opened.id))
-    except Unreachable:
-        # The next broker seals the interval as incomplete, and says so.
-        sealed = client.perform(calls.sealing(opened.workspace, opened.id))
+    with sealing or nullcontext():
+        try:
+            sealed = client.perform(calls.sealing(opened.workspace, opened.id))
+        except Unreachable:
+            # The next broker seals the interval as incomplete, and says so.
+            sealed = client.perform(calls.sealing(opened.workspace, opened.id))
     for provenance in plan.provenances:
         parts = (sealed, *sealed.shared)
         provenance.end(may_have_committed=any(part.counts.attempted or part.other_actors for part in parts))
