@@ -71,6 +71,7 @@ class Files:
         self._numbers = count(1)
         self._sent_back: tuple[Node, Peer] | None = None
         self.handles: dict[int, Handle] = {}
+        self._readers: dict[Node, dict[int, Peer]] = {}
         self.backing = Backing(nodes, outbox, worker, spool)
         self._holding = Holding(nodes, self.backing, worker, self._commit, catch_up, self._open_nodes)
         self.locks = Locks(self._holding)
@@ -179,6 +180,8 @@ class Files:
         number, access = next(self._numbers), flags & os.O_ACCMODE
         self.handles[number] = Handle(number, node, peer, flags, guarded)
         node.handles += 1
+        if access == os.O_RDONLY:
+            self._readers.setdefault(node, {})[number] = peer
         node.writers += access != os.O_RDONLY
         if node.writers:
             self.backing.written[node] = None
@@ -334,9 +337,8 @@ class Files:
             if may_fail:
                 raise
         # Its bytes reach a reader from the kernel's cache, with no request.
-        for handle in self.handles.values() if node.handles > 1 else ():
-            if handle.node is node and handle.flags & os.O_ACCMODE == os.O_RDONLY:
-                self._note_read(node, handle.peer)
+        if node.handles > 1 and node in self._readers:
+            self._note_read(node, next(iter(self._readers[node].values())))
 
     def _send_displaced(self, node: Node, peer: Peer, draft: Draft) -> None:
         """Somebody removed or replaced the file. In a plain folder these bytes would go with it."""
@@ -383,6 +385,10 @@ class Files:
         node.handles -= 1
         was_writer = handle.flags & os.O_ACCMODE != os.O_RDONLY
         node.writers -= was_writer
+        if not was_writer:
+            del self._readers[node][handle.number]
+            if not self._readers[node]:
+                del self._readers[node]
         if not node.writers:
             self.backing.written.pop(node, None)
             node.bypasses_cache = node.is_refused = False

@@ -153,6 +153,14 @@ class Nodes:
             self.by_id.pop(node.id, None)
             self._inodes.discard(node.inode)
 
+    def clear(self) -> None:
+        """A folder and its children refer to each other, and would else wait for Python's rare full collection."""
+        for node in self.by_id.values():
+            node.children.clear()
+            node.known.clear()
+        self.by_id.clear()
+        self._inodes.clear()
+
     def attach(self, folder: Node, name: str, node: Node) -> None:
         folder.children[name] = node
         node.names.append((folder, name))

@@ -324,3 +324,4 @@ class _Mediation:
             self._worker.sharing.views = [view for view in self._worker.sharing.views if view is not self._reservations]
             self._worker.listeners.remove(listener)
         self._files.close()
+        self._nodes.clear()
