@@ -211,7 +211,8 @@ class Commit:
             if given and given.delta:
                 entry = plan.tree.entry(path := join(state.commitment.prefix, operation.path))
                 if entry is None or entry.sha256 != given.delta.base:
-                    content = self._real.rebase(origin(path), entry, given.delta)
+                    content = self._real.move_append(entry, given.delta)
+                    content = content or self._real.rebase(origin(path), entry, given.delta)
                     submission.contents[submission.contents.index(given)] = content
             try:
                 plan.add(operation, content)

@@ -3,11 +3,13 @@
 import hashlib
 import math
 import os
+import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from broker.protocol.collecting import MIN_TEXT_BYTES, Collect
+from journal.canonical import encode
 from journal.entries import is_folder
 from journal.errors import WrongCall
 from journal.paths import ancestors, below, join
@@ -27,46 +29,52 @@ class Purge:
         if 0 < len(self._text) < MIN_TEXT_BYTES:
             raise WrongCall(f"a text of under {MIN_TEXT_BYTES} bytes would be found almost anywhere")
         self._paths = [join(below(chain, request.workspace) or "", path) for path in request.paths]
-        self._searched: set[str] = set()
+        # Each rename of a folder, and by their names in git's store what may be loose objects.
+        self._moves: list[tuple[int, str, str]] = []
+        self._loose: dict[str, str] = {}
         self._digests, self._found = request.digests, set[str]()
 
+    def follow(self, record: Record) -> None:
+        self._moves += ((record.seq, c.path, c.to) for c in record.changes if c.to and is_folder(c.after))
+        for sha256, path in named_in(record):
+            if "objects/" in path:
+                self._loose[path.rpartition("objects/")[2]] = sha256
+
     def search_text(self, inventory: Inventory, pause: Callable[[], None]) -> None:
-        """Only what an earlier call has not seen."""
+        """In what the inventory's last reading has added."""
         with Rebuilt(self._archive) as rebuilt:
-            for sha256 in inventory.bases_first() if self._text else ():
-                if sha256 not in self._searched:
-                    pause()
-                    self._searched.add(sha256)
-                    if self._in_delta(rebuilt, sha256) if inventory.held[sha256].base else self._in_whole(sha256):
-                        self._found.add(sha256)
+            for held in inventory.bases_first(inventory.readings) if self._text else ():
+                pause()
+                if self._in_delta(rebuilt, held.sha256) if held.base else self._in_whole(held.sha256):
+                    self._found.add(held.sha256)
 
     def found(self, inventory: Inventory, end: int) -> set[str]:
         """What is named takes along the versions that were made from it, and git's loose copies."""
-        self.search_text(inventory, lambda: None)
         named = {*self._digests, *(self._versions_of_paths(end) if self._paths else ())}
-        for sha256 in inventory.bases_first():
-            if inventory.held[sha256].base in named:
-                named.add(sha256)
-        written = (pair for record in (self._records(end) if named else ()) for pair in named_in(record))
-        loose = {path.rpartition("objects/")[2]: sha256 for sha256, path in written if "objects/" in path}
-        whole = (sha256 for sha256 in named if sha256 in inventory.held and inventory.held[sha256].size <= _PIECE_BYTES)
-        copies = (loose.get(name) for sha256 in whole for name in self._blob_names(sha256))
-        return {*self._found, *named, *filter(None, copies)}
+        stored = list(filter(None, map(inventory.get, named)))
+        taken: dict[str, int] = {}
+        # Oldest first, so that a chain is gone through once, from its start.
+        starts = (held for held in sorted(stored, key=lambda held: held.position or 0) if held.sha256 not in taken)
+        for held in inventory.with_deltas(starts):
+            taken[held.sha256] = held.size
+        whole = (sha256 for sha256, size in taken.items() if size <= _PIECE_BYTES and self._loose)
+        copies = (self._loose.get(name) for sha256 in whole for name in self._blob_names(sha256))
+        return {*self._found, *named, *taken, *filter(None, copies)}
 
-    def _records(self, end: int) -> Iterator[Record]:
-        return (decode_record(payload) for kind, payload in self._archive.frames(end) if kind == Kind.RECORD)
+    def _records_near(self, places: Iterable[str], end: int) -> Iterator[Record]:
+        """At least those that name something at or below these places. Only they are decoded."""
+        search = re.compile(b"|".join(re.escape(encode(place)[:-1]) for place in places)).search
+        frames = self._archive.frames(end)
+        return (decode_record(payload) for kind, payload in frames if kind == Kind.RECORD and search(payload))
 
     def _versions_of_paths(self, end: int) -> Iterator[str]:
         # The last record in which each place was one of the paths, before a folder's rename took it there.
         until = dict.fromkeys(self._paths, math.inf)
-        moves = [
-            (each.seq, c.path, c.to) for each in self._records(end) for c in each.changes if c.to and is_folder(c.after)
-        ]
-        for seq, source, target in reversed(moves):
+        for seq, source, target in reversed(self._moves):
             for place in [place for place, last in until.items() if last >= seq]:
                 if (inner := below(target, place)) is not None or below(place, target):
                     until.setdefault(join(source, inner or ""), seq)
-        for record in self._records(end):
+        for record in self._records_near(until, end):
             moved = ((c.after.sha256, c.path) for c in record.changes if c.to and c.after)
             for sha256, path in (*named_in(record), *moved):
                 if sha256 and any(until.get(place, -1) >= record.seq for place in (*ancestors(path), path)):

@@ -18,7 +18,8 @@ from journal.errors import Denied
 from journal.intervals import MAX_EXAMPLES
 from journal.paths import join, split
 from journal.records import OUTSIDE, Baseline, Gap, GapReason
-from journal.storage.archive import Stored
+from journal.storage import tails
+from journal.storage.archive import Stored, pieces
 from journal.storage.contents import INLINE_BYTES, Incoming
 from journal.storage.deltas import Delta
 from journal.storage.journal import Journal
@@ -65,9 +66,24 @@ class RealTree:
     def stored(self, path: str, sha256: str, *changes: Delta) -> Stored:
         """The version that is recorded for the real tree's `path`, with `changes` made to it."""
         self.save_expected(path, sha256)
+        return self._content_of(sha256, *changes)
+
+    def _content_of(self, sha256: str, *changes: Delta) -> Stored:
         content = self.journal.content(sha256, *changes)
         assert content is not None
         return content
+
+    def move_append(self, entry: Entry | None, delta: Delta) -> Incoming | None:
+        """Behind another's, at the cost of its own bytes. None where that takes a `rebase`."""
+        base, tail = entry and entry.sha256, delta.tail if delta.appends else None
+        # A version that is not stored is a person's. They may still be writing, so it is replaced and never patched.
+        if not entry or not base or tail is None or not self.journal.has_content(base, entry.size):
+            return None
+        hasher = tails.resume(base, entry.size) or tails.hasher_of(pieces(self._content_of(base)))
+        hasher.update(tail)
+        moved = delta.moved_onto(entry.size)
+        sha256 = tails.remember(hasher, moved.size)
+        return Incoming.of(self._spool, replace(moved, base=base, sha256=sha256, appends=True))
 
     def rebase(self, path: str, entry: Entry | None, delta: Delta) -> Incoming:
         """Somebody replaced the version that `delta` was made from. Its writes go to theirs, as in a plain folder."""
@@ -141,6 +157,7 @@ class RealTree:
                 and change.before
                 and change.before.sha256 == fresh.delta.base
             ):
+                tails.follow(fresh.delta)
                 return fresh.delta
             if len(fresh.data) == fresh.size:
                 return fresh.data

@@ -5,6 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
+from journal.storage import tails
 from journal.storage.contents import INLINE_BYTES
 from journal.storage.deltas import MAX_DELTA_BYTES, Delta
 from journal.storage.durable import write_all
@@ -140,10 +141,9 @@ class Draft:
         if written > MAX_DELTA_BYTES or not (pays or in_place or (self._appends and (written or self.must_append))):
             return None
         # Where the file has only grown, its hash goes on from the last version's.
-        hashed = self._keep
-        if not self._hasher or not self.has_only_grown:
-            self._hasher, hashed = hashlib.sha256(), 0
+        hasher = (self._hasher or tails.resume(base, self._keep)) if self.has_only_grown else None
+        self._hasher, hashed = hasher or hashlib.sha256(), self._keep if hasher else 0
         for offset in range(hashed, self.size, _HASH_BYTES):
             self._hasher.update(self.read(offset, _HASH_BYTES))
         extents = [(start, self.read(start, end - start)) for start, end in spans]
-        return Delta(base, self._keep, self.size, extents, self._hasher.hexdigest(), self._appends)
+        return Delta(base, self._keep, self.size, extents, tails.remember(self._hasher, self.size), self._appends)

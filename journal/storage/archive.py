@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, Literal
 
@@ -164,20 +165,22 @@ class Archive:
 
     def content(self, sha256: str, *changes: Delta) -> Stored | None:
         """A stored version, with `changes` made to it. Small ones stand in the journal, large ones in files."""
-        deltas, whole = list(changes), None
+        # By name, since a log's deltas together are as large as the log.
+        built, whole = [], None
         while isinstance(found := self._inline(sha256), Delta):
-            deltas.append(found)
+            built.append(sha256)
             sha256 = found.base
         with suppress(FileNotFoundError):
             whole = packing.open_file(self.folder / CONTENTS / sha256) if found is None else found
-        if whole is None or not deltas:
+        if whole is None or not (built or changes):
             return whole
         rebuilt = tempfile.TemporaryFile(dir=self.folder, buffering=0)  # noqa: SIM115 - the caller closes it
         size = 0
         for piece in pieces(whole):
             write_all(rebuilt.fileno(), piece, size)
             size += len(piece)
-        for delta in reversed(deltas):
+        for delta in chain(map(self.delta, reversed(built)), reversed(changes)):
+            assert delta
             delta.apply(rebuilt.fileno(), size)
             size = delta.size
         return rebuilt

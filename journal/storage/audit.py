@@ -18,6 +18,7 @@ from journal.storage.frames import Kind
 from journal.storage.journal import Header, Snapshot
 from journal.storage.packing import open_file, unpack
 from journal.storage.rebuilt import Rebuilt
+from journal.storage.tails import hasher_of
 from journal.tree.nodes import EMPTY, Branch
 from journal.tree.tree import EMPTY_ROOT, Source, Tree
 from journal.verify import expect
@@ -45,9 +46,7 @@ class Audit:
             yield f"journal, after {self.records} records: {error}"
         for file in (self._archive.folder / CONTENTS).iterdir():
             try:
-                hasher = hashlib.sha256()
-                for piece in pieces(open_file(file.with_suffix(""))):
-                    hasher.update(piece)
+                hasher = hasher_of(pieces(open_file(file.with_suffix(""))))
                 yield from self._check_content(file.stem, hasher.hexdigest())
             except Damaged as error:
                 yield f"store: {error}"

@@ -24,6 +24,12 @@ class Delta(msgspec.Struct, frozen=True, array_like=True):
     def written(self) -> int:
         return sum(len(data) for _, data in self.extents)
 
+    @property
+    def tail(self) -> bytes | None:
+        """What it adds behind `keep`, if it does nothing else."""
+        offset, data = self.extents[0] if self.extents else (self.keep, b"")
+        return data if len(self.extents) <= 1 and (offset, offset + len(data)) == (self.keep, self.size) else None
+
     def apply(self, fd: int, size_before: int) -> None:
         if self.keep < size_before:
             os.ftruncate(fd, self.keep)

@@ -3,7 +3,7 @@
 import os
 import struct
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
@@ -18,6 +18,7 @@ _MAGIC = b"observer-frames\0"
 _PREAMBLE = _MAGIC + VERSION.to_bytes(4)
 _HEADER = struct.Struct(">IIB")  # CRC-32 of all that follows it, length of the payload, kind
 _SPILL_BYTES = 512 << 10
+_MAX_RUN_BYTES = 256 << 10
 # A sync that grows the file costs twice one that does not, so small commits land on zeros written ahead of them.
 _PADDING_STEP = 256 << 10
 # A position is a segment's number above these bits and an offset within them.
@@ -40,6 +41,7 @@ class Kind(IntEnum):
     DROPPED = 12
 
 
+CONTENT_KINDS = (Kind.CONTENT, Kind.PACKED, Kind.DELTA)
 Frame = tuple[int, int, bytes]  # position, kind, payload
 
 
@@ -113,15 +115,31 @@ class FrameReader:
 
     def intact(self, position: int) -> Iterator[Frame]:
         """The frames from `position` up to the first that is missing or damaged."""
+        # Most readers want a few frames, and some want millions.
+        ahead = 4096
         while True:
             if frame := self.try_read(position):
                 yield position, *frame
                 position += _size(frame[1])
+                position = yield from self._run(position, ahead)
+                ahead = min(2 * ahead, _MAX_RUN_BYTES)
                 continue
             segment, offset = _locate(position)
             if not self.path(segment + 1).exists() or offset != os.fstat(self._descriptor(segment)).st_size:
                 return
             position = (segment + 1 << _OFFSET_BITS) + START
+
+    def _run(self, start: int, size: int) -> Generator[Frame, None, int]:
+        """The intact frames that one read of `size` bytes holds whole. Returns where they end."""
+        segment, offset = _locate(start)
+        data, at = os.pread(self._descriptor(segment), size, offset), 0
+        while (body := at + _HEADER.size) <= len(data):
+            checksum, length, kind = _HEADER.unpack_from(data, at)
+            if body + length > len(data) or zlib.crc32(data[at + 4 : body + length]) != checksum:
+                break
+            yield start + at, kind, data[body : body + length]
+            at = body + length
+        return start + at
 
     def between(self, start: int, end: int) -> Iterator[Frame]:
         """The frames that begin in a span that is known to be committed."""

@@ -6,16 +6,17 @@ from hashlib import blake2b
 from msgspec import Struct, msgpack
 
 from journal.entries import is_folder
-from journal.records import Baseline, Reads, Record
+from journal.records import Baseline, Reads, Record, Request
 from journal.storage.archive import Archive, decode_record
 from journal.storage.frames import START, Kind
 from journal.tree.tree import EMPTY_ROOT, Source, Tree
 
 # Keys of the index. Each ends with a record's number, and leads to its frame or to that of the snapshot before it.
-CHANGED, MOVED, READ, _SNAPSHOTS = b"p", b"m", b"v", b"t"
+CHANGED, MOVED, READ, ENTERED, _SNAPSHOTS = b"p", b"m", b"v", b"f", b"t"
 LAST = 2**63 - 1
 # Replaying this many records costs about as much as starting from another snapshot.
 _NEAR = 256
+_MAX_ENTERED = 20_000
 
 
 class _Length(Struct):
@@ -40,6 +41,23 @@ def keys_of_record(record: Record) -> Iterator[bytes]:
         kind = MOVED if change.to and is_folder(change.after) else CHANGED
         for path in change.paths if change.op != "touch" else ():
             yield key_prefix(kind, path) + number
+
+
+class Entered:
+    """Keys for the first record with which an interval changes something inside a folder. More would do no harm."""
+
+    def __init__(self) -> None:
+        self._filed: set[tuple[str, str]] = set()
+
+    def keys_of(self, record: Record, request: Request) -> Iterator[bytes]:
+        if len(self._filed) > _MAX_ENTERED:
+            self._filed.clear()
+        for change in request.changes:
+            for path in change.paths:
+                folder = path
+                while (folder := folder.rpartition("/")[0]) and (request.interval, folder) not in self._filed:
+                    self._filed.add((request.interval, folder))
+                    yield key_prefix(ENTERED, folder) + record.seq.to_bytes(8)
 
 
 def key_of_snapshot(payload: bytes) -> bytes:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-VERSION = 3
+VERSION = 4
 _PAST_PREFIX = b"\xff" * 64
 _MAX_UNWRITTEN = 10_000
 _IDLE_LOG_BYTES = 2 << 20

@@ -7,10 +7,11 @@ last one.
 
 import os
 import secrets
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
+from operator import itemgetter
 from pathlib import Path
 
 import msgspec
@@ -39,15 +40,14 @@ from journal.storage.archive import (
     seal_in,
 )
 from journal.storage.contents import Incoming
-from journal.storage.frames import START, Frame, FrameWriter, Kind
-from journal.storage.history import key_of_snapshot, keys_of_record
+from journal.storage.frames import CONTENT_KINDS, START, Frame, FrameWriter, Kind
+from journal.storage.history import Entered, key_of_snapshot, keys_of_record
 from journal.storage.index import Index
 from journal.storage.locking import lock_within
 from journal.tree.nodes import store
 from journal.tree.tree import EMPTY_ROOT, Source, Tree
 
 _REQUEST, _UNAPPLIED = b"r", b"u"
-_CONTENT_KINDS = (Kind.CONTENT, Kind.PACKED, Kind.DELTA)
 _DROPPED_PER_FRAME = 64
 _READER_SECONDS = 10
 
@@ -97,7 +97,7 @@ class Journal(Archive):
     def __init__(self, folder: Path, keys: Keyring) -> None:
         super().__init__(folder, FrameWriter(folder / FRAMES), Index.for_writing(folder / INDEX))
         self._keys = keys
-        self._packer = packing.Packer()
+        self._packer, self._entered = packing.Packer(), Entered()
         # The bytes that were stored since this was last set to 0.
         self.growth = 0
         # The records after the last snapshot, with their positions, as they were found at opening.
@@ -135,8 +135,8 @@ class Journal(Archive):
             signed_head = payload if kind == Kind.COMMIT else signed_head
 
         position = self.last_snapshot()
-        chain = self.header.chain
-        state = Snapshot(Chain(chain, 0, digest("chain", chain.encode())), EMPTY_ROOT)
+        name = self.header.chain
+        state = Snapshot(Chain(name, 0, digest("chain", name.encode())), EMPTY_ROOT)
         if position != START:
             state = msgpack.decode(self._frames.read(position), type=Snapshot)
         self.chain, self.intervals, self.latest = state.chain, state.intervals, state.latest
@@ -190,7 +190,7 @@ class Journal(Archive):
         index = self._index
         if kind == Kind.NODE:
             index.put(key(kind, payload[:DIGEST_BYTES]), position)
-        elif kind in _CONTENT_KINDS:
+        elif kind in CONTENT_KINDS:
             index.put(key(Kind.CONTENT, payload[:DIGEST_BYTES]), position)
         elif kind == Kind.DROPPED:
             for name in msgpack.decode(payload, type=Dropped).digests:
@@ -201,6 +201,8 @@ class Journal(Archive):
             for name in keys_of_record(record):
                 index.put(name, position)
             event = record.event
+            for name in self._entered.keys_of(record, event) if isinstance(event, Request) else ():
+                index.put(name, position)
             if isinstance(event, Request) and event.id and event.outcome in ("accepted", "denied"):
                 index.put_first(_request_key(event.interval, record.actor, event.id), position)
             elif isinstance(event, Gap) and event.reason == "unapplied" and event.record is not None:
@@ -287,20 +289,22 @@ class Journal(Archive):
         finally:
             os.close(lock)
 
-    def drop(self, doomed: Mapping[str, DropReason], rebased: Sequence[Incoming]) -> None:
+    def drop(self, doomed: Iterable[tuple[str, DropReason]], rebased: Sequence[Incoming]) -> None:
         """`rebased` take the place of deltas. What stands in frames can be read from the disk until a sweep."""
-        reasons: dict[str, DropReason] = {**doomed, **{content.sha256: "rebased" for content in rebased}}
+        replaced: list[tuple[str, DropReason]] = [(content.sha256, "rebased") for content in rebased]
+        files, going = set(os.listdir(self.folder / CONTENTS)), set[str]()
         # A position that a reader took just now stays beyond all that a sweep moves.
         self._frames.end_segment()
-        for reason, group in groupby(reasons, reasons.__getitem__):
-            while digests := [bytes.fromhex(sha256) for sha256 in islice(group, _DROPPED_PER_FRAME)]:
-                self._add(Kind.DROPPED, msgpack.encode(Dropped(clock.now(), reason, digests)))
+        for reason, group in groupby(chain(doomed, replaced), itemgetter(1)):
+            while digests := [sha256 for sha256, _ in islice(group, _DROPPED_PER_FRAME)]:
+                self._add(Kind.DROPPED, msgpack.encode(Dropped(clock.now(), reason, [*map(bytes.fromhex, digests)])))
+                if reason != "rebased":
+                    going |= files.intersection(sha256 + end for sha256 in digests for end in ("", packing.SUFFIX))
         for content in rebased:
             self.keep(content)
         self.commit_snapshot()
-        for sha256 in doomed:
-            for name in (sha256, sha256 + packing.SUFFIX):
-                (self.folder / CONTENTS / name).unlink(missing_ok=True)
+        for name in sorted(going):
+            (self.folder / CONTENTS / name).unlink(missing_ok=True)
         durable.sync_names(self.folder / CONTENTS)
 
     def sweep(self, segments: Collection[int], spool: Path) -> None:
@@ -308,14 +312,14 @@ class Journal(Archive):
 
         def stays(frame: Frame) -> bool:
             position, kind, payload = frame
-            return kind not in _CONTENT_KINDS or self._index.get(key(Kind.CONTENT, payload[:DIGEST_BYTES])) == position
+            return kind not in CONTENT_KINDS or self._index.get(key(Kind.CONTENT, payload[:DIGEST_BYTES])) == position
 
         self._index.disown(self.folder / INDEX)
         durable.sync_names(self.folder)
         for segment in sorted(segments):
             self._frames.rewrite(segment, stays, spool / secrets.token_hex(16))
         self._index.close()
-        self._index = Index.for_writing(self.folder / INDEX)
+        self._index, self._entered = Index.for_writing(self.folder / INDEX), Entered()
         for frame in self._frames.between(START, self.end):
             self._file(*frame)
         self._index.flush()

@@ -14,7 +14,7 @@ from journal.paths import ancestors, below
 from journal.records import OUTSIDE, Record, Request
 from journal.storage.archive import commitment_in, seal_in
 from journal.storage.frames import Kind
-from journal.storage.history import CHANGED, LAST, MOVED, History
+from journal.storage.history import CHANGED, ENTERED, LAST, MOVED, History
 from journal.tree.tree import Tree
 
 
@@ -88,12 +88,15 @@ class Steps:
                 yield from self.of_record(record, paths)
 
     def _by_index(self, window: Window, paths: Sequence[str]) -> list[Step] | None:
-        """None if a path may have been a folder: the index knows nothing of what lies below one."""
+        """None if a path may have been a folder: the index knows only whether anything changed below one."""
         if len(paths) > _MAX_LOOKED_UP or "" in paths:
             return None
         found = [list(self.of_path(path, window.first, window.last)) for path in dict.fromkeys(paths)]
         steps = sorted((step for each in found for step in each), key=lambda step: step.record)
         if window.interval:
+            inside = (each for path in paths for each in self.history.naming(ENTERED, path, window.first, window.last))
+            if not steps and next(inside, None) is None:
+                return []
             began = self.history.tree_at(self.commitment(window.interval).before_root)
             entries = [began.entry(path) for path in paths]
         elif all(found):
