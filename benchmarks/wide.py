@@ -164,6 +164,13 @@ def _synced_logs(stage: Stage, lines: int) -> Iterator[Cost]:
     yield stage.command("fsck")._replace(work="`fsck` after that")
 
 
+def _large_log(stage: Stage, megabytes: int) -> Iterator[Cost]:
+    for top in (stage.tree, stage.plain):
+        (top / "log").write_bytes(b"an earlier line\n" * (megabytes * 62_500))
+    observer("run", "--", "sh", "-c", _APPEND, "1", cwd=stage.tree)
+    yield stage.run("400 more lines, two runs", "python3", "-c", _APPEND_SYNCED, 200, places=("", ""))
+
+
 def _churn(stage: Stage, files: int) -> Iterator[Cost]:
     yield stage.run("create, read, remove", "python3", "-c", _CHURN, files)
 
@@ -188,6 +195,7 @@ WORKS: dict[str, tuple[_Work, int, str]] = {
     "database": (_database, 20, "MB"),
     "logs": (_logs, 2000, "lines"),
     "synced-logs": (_synced_logs, 200, "lines"),
+    "large-log": (_large_log, 10, "MB"),
     "churn": (_churn, 2000, "files"),
     "workspaces": (_workspaces, 4, "runs"),
     "history": (_history, 5000, "records"),

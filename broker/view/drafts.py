@@ -3,6 +3,7 @@
 import hashlib
 import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from journal.storage import tails
@@ -22,6 +23,7 @@ class Draft:
     """It starts as a copy of the descriptor `source`, or empty. It lives in memory until it is large."""
 
     __slots__ = (
+        "_anchor",
         "_appends",
         "_bytes",
         "_extents",
@@ -38,6 +40,8 @@ class Draft:
         self._spool = spool
         self._bytes, self._fd, self.size = bytearray(), -1, 0
         self._hasher: hashlib._Hash | None = None
+        # How many of the first bytes have stayed the same since they were hashed, and that hash.
+        self._anchor: tuple[int, hashlib._Hash] | None = None
         if source >= 0:
             try:
                 self._copy(source)
@@ -54,6 +58,24 @@ class Draft:
             self.size = len(self._bytes)
         while self._fd >= 0 and (sent := os.sendfile(self._fd, source, self.size, _COPY_BYTES)):
             self.size += sent
+
+    def catch_up(self, source: int, size: int, sha256: str) -> bool:
+        """Become the version in `source` by reading only its end, if others have only appended. All must be saved."""
+        if not self._anchor or not 0 <= size - self._anchor[0] <= MAX_DELTA_BYTES:
+            return False
+        start, hasher = self._anchor[0], self._anchor[1].copy()
+        hasher.update(tail := os.pread(source, size - start, start))
+        if hasher.hexdigest() != sha256:
+            return False
+        self.resize(start)
+        self.write(start, tail, appending=True)
+        self._hasher, self._anchor = hasher, (self.size, hasher.copy())
+        self._begin_version()
+        return True
+
+    def _change_from(self, offset: int) -> None:
+        if self._anchor and offset < self._anchor[0]:
+            self._anchor = None
 
     def close(self) -> None:
         if self._fd >= 0:
@@ -94,6 +116,7 @@ class Draft:
 
     def write(self, offset: int, data: bytes, *, appending: bool) -> None:
         end, extents = offset + len(data), self._extents
+        self._change_from(offset)
         self._make_room(end)
         if self._fd >= 0:
             write_all(self._fd, data, offset)
@@ -111,12 +134,16 @@ class Draft:
             self._extents = [(0, self.size)]
 
     def resize(self, size: int) -> None:
+        self._change_from(size)
         self._make_room(size)
         if self._fd >= 0:
             os.ftruncate(self._fd, size)
         else:
             self._bytes[size:] = bytes(max(0, size - self.size))
         self.size, self._keep, self._appends = size, min(self._keep, size), False
+
+    def _pieces(self, start: int, end: int) -> Iterator[bytes]:
+        return (self.read(offset, min(_HASH_BYTES, end - offset)) for offset in range(start, end, _HASH_BYTES))
 
     def whole(self) -> bytes | int:
         return self.read(0, self.size) if self._fd < 0 or self.size <= INLINE_BYTES else self._fd
@@ -142,8 +169,11 @@ class Draft:
             return None
         # Where the file has only grown, its hash goes on from the last version's.
         hasher = (self._hasher or tails.resume(base, self._keep)) if self.has_only_grown else None
-        self._hasher, hashed = hasher or hashlib.sha256(), self._keep if hasher else 0
-        for offset in range(hashed, self.size, _HASH_BYTES):
-            self._hasher.update(self.read(offset, _HASH_BYTES))
+        hasher = hasher or tails.hasher_of(self._pieces(0, self._keep))
+        if self.has_only_grown and not self._anchor:
+            self._anchor = self._keep, hasher.copy()
+        for piece in self._pieces(self._keep, self.size):
+            hasher.update(piece)
+        self._hasher = hasher
         extents = [(start, self.read(start, end - start)) for start, end in spans]
-        return Delta(base, self._keep, self.size, extents, tails.remember(self._hasher, self.size), self._appends)
+        return Delta(base, self._keep, self.size, extents, tails.remember(hasher, self.size), self._appends)

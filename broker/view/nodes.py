@@ -313,11 +313,25 @@ class Nodes:
 
     def take_version(self, node: Node, cached: Seen) -> None:
         if node.sha256 != cached.entry.sha256:
-            node.drop_bytes()
+            if not self._catch_up(node, cached):
+                node.drop_bytes()
             node.stale_pages = True
             self._kernel.drop_pages(node.id)
         _take_file(node, cached)
         self._kernel.drop_attributes(node.id)
+
+    def _catch_up(self, node: Node, cached: Seen) -> bool:
+        """Else a log that two runs write would be copied again for each of the other's lines."""
+        if not node.draft or node.writer or not node.names or not cached.entry.sha256:
+            return False
+        try:
+            fd = self._worker.open_unchecked(self.real(self.path(node)))
+            if node.backing >= 0:
+                os.close(node.backing)
+            node.backing = fd
+            return node.draft.catch_up(fd, cached.entry.size, cached.entry.sha256)
+        except OSError:
+            return False
 
     def _is_same_file(self, node: Node, cached: Seen) -> bool:
         if node.kind != _kind_of(cached) or node.target != cached.entry.target:
