@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from broker.daemon.connection import Connection, Disconnected
 from broker.daemon.lane import Lane
 from broker.daemon.registry import Registry
+from broker.daemon.selecting import Readable
 from broker.daemon.session import Session
 from broker.keeper import fsck, reports, statements
 from broker.protocol import requests
@@ -19,6 +20,7 @@ from broker.protocol.framing import CHUNK_BYTES, END_OF_STREAM, frame
 from broker.protocol.replies import Checked, Done, Reply, Summary
 from journal.bundle import check_size
 from journal.errors import Refused, WrongCall
+from journal.paths import path_fault
 from journal.storage.archive import Archive, pieces
 from journal.storage.logstore import Logged
 
@@ -73,20 +75,27 @@ class ReadingSession(Session):
 
     async def _log(self, request: requests.Log) -> Done:
         place, log_store = self._access.place_of(self.peer, request.workspace), self.home.log
-        is_visible = self._registry.visible_to(self.peer)
+        is_visible, limit = self._registry.visible_to(self.peer), None if request.paths else request.limit
+        if fault := next(filter(None, map(path_fault, request.paths)), None):
+            raise WrongCall(f"a path is not in the workspace: {fault}")
 
         def listing() -> list[Logged]:
             if request.among is not None:
                 named = (each for interval in request.among for each in log_store.commitments(interval, 1, is_visible))
                 return [each for each in named if each.workspace == request.workspace]
             if request.before:
-                return log_store.commitments_before(place, request.before, request.limit, is_visible)
-            return log_store.commitments_in(place, request.limit, is_visible)
+                return log_store.commitments_before(place, request.before, limit, is_visible)
+            return log_store.commitments_in(place, limit, is_visible)
 
         found = await self._in_thread(listing)
         summaries: list[Summary] = []
         for chain, group in groupby(found, lambda logged: logged.place):
             intervals = [logged.leaf.interval for logged in group]
+            if request.paths:
+                lane = await self._registry.lane(chain)
+                readable = Readable(lane, *await lane.call(lane.workspace.readable))
+                most = None if request.limit is None else request.limit - len(summaries)
+                intervals = await self._in_thread(readable.that_changed, request.paths, intervals, most)
             for start in range(0, len(intervals), _SUMMARIES_PER_TURN):
                 lane = await self._registry.lane(chain)
                 page, _ = await lane.call(lane.workspace.describe, intervals[start : start + _SUMMARIES_PER_TURN])

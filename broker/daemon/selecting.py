@@ -1,7 +1,8 @@
 """Which chains, records and paths a selection means."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from itertools import islice
 from typing import NamedTuple
 
 from broker.daemon.connection import Connection
@@ -32,6 +33,17 @@ class Readable(NamedTuple):
     def steps(self) -> Iterator[Steps]:
         with closing(Archive.for_reading(self.lane.workspace.folder)) as archive:
             yield Steps(History(archive, self.end))
+
+    def that_changed(self, paths: Sequence[str], intervals: Sequence[str], most: int | None) -> list[str]:
+        """The first of these intervals that changed something at or below `paths` of their workspace."""
+        with self.steps() as steps:
+
+            def did(interval: str) -> bool:
+                located = [join(steps.commitment(interval).prefix, path) for path in paths]
+                return any(steps.selected([steps.window(interval)], located))
+
+            held = (each for each in intervals if steps.history.archive.signed(Kind.COMMITMENT, each))
+            return list(islice(filter(did, held), most))
 
 
 class Selector:

@@ -73,6 +73,8 @@ class Log(Document, frozen=True, tag="log"):
     before: Selector = ""
     # In place of the latest: those of these that are the workspace's own.
     among: Annotated[tuple[Identifier, ...], Meta(max_length=1000)] | None = None
+    # Only those that changed something at or below one of these.
+    paths: Patterns = ()
 
 
 class Show(Document, frozen=True, tag="show"):

@@ -25,15 +25,15 @@ _FIRST_PAGE, _LARGEST_PAGE = 50, 1000
 _FOLLOW_SECONDS = 0.2
 
 
-def _summaries(client: Client, workspace: str) -> Iterator[Summary]:
+def _summaries(client: Client, workspace: str, paths: tuple[str, ...] = ()) -> Iterator[Summary]:
     """Newest first, and fetched only as far as they are read."""
-    request = Log(workspace, _FIRST_PAGE)
+    request = Log(workspace, _FIRST_PAGE, paths=paths)
     while True:
         page = queries.gather(client, request, Done, Summary)[1]
         yield from page
         if len(page) < (request.limit or 0):
             return
-        request = Log(workspace, min(4 * len(page), _LARGEST_PAGE), page[-1].id)
+        request = Log(workspace, min(4 * len(page), _LARGEST_PAGE), page[-1].id, paths=paths)
 
 
 def _writers_of(client: Client, selection: Selection) -> list[str] | None:
@@ -54,12 +54,11 @@ def _among(client: Client, workspace: str, intervals: list[str]) -> Iterator[Sum
 
 def _matching(client: Client, selection: Selection, arguments: Namespace) -> Iterator[Summary]:
     workspace, writers = selection.workspace, _writers_of(client, selection)
-    for summary in _summaries(client, workspace) if writers is None else _among(client, workspace, writers):
+    found = _summaries(client, workspace, selection.paths) if writers is None else _among(client, workspace, writers)
+    for summary in found:
         in_time = (arguments.since or "") <= (summary.sealed or "~") and summary.opened <= (arguments.until or "~")
         if in_time and selection.agent in (None, summary.name):
-            own = replace(selection, interval=summary.id, agent=None)
-            if writers or not selection.paths or (summary.counts.accepted and queries.steps(client, own)[1]):
-                yield summary
+            yield summary
 
 
 def log(arguments: Namespace) -> None:
