@@ -156,6 +156,7 @@ def _database(stage: Stage, megabytes: int) -> Iterator[Cost]:
 
 def _logs(stage: Stage, lines: int) -> Iterator[Cost]:
     yield stage.run("a log, one run", "sh", "-c", _APPEND, lines)
+    yield stage.command("blame", "log")
     yield stage.run("a log, two runs", "sh", "-c", _APPEND, lines // 2, places=("", ""))
 
 
@@ -214,6 +215,7 @@ def _costs(scratch: Path, work: _Work, size: int) -> list[Cost]:
 
 
 def wide(scratch: Path, works: dict[str, tuple[_Work, int, str]] = WORKS) -> None:
+    """Each work gets a fresh broker for each size. Where a cell has two figures, they are for the two sizes."""
     if "npm" in works and not shutil.which("npm"):
         sys.exit("This needs npm: install Debian's package npm")
     table("Work", "Usual size", "Usual, s", "Ten times, s", "CPU time grows", "Plain folder, s", "Broker's peak, MB")

@@ -10,11 +10,29 @@ from observer.client.blocking import Client
 from observer.review import lines, queries
 from observer.review.contents import Contents
 
+_STRIDE_BYTES = 16 << 10
+
 
 class Blamed(NamedTuple):
     text: bytes
     # None for a line that no record explains: it is older than the stored versions, or was written between intervals.
     step: Step | None
+
+
+class _Beginnings:
+    """The digests of a text's first bytes, each without hashing it from its start. A log's versions are those."""
+
+    def __init__(self, data: bytes) -> None:
+        self.data, self._states = data, [sha256()]
+
+    def digest(self, size: int) -> str:
+        data, whole = self.data, min(size, len(self.data)) // _STRIDE_BYTES
+        for number in range(len(self._states) - 1, whole):
+            self._states.append(state := self._states[-1].copy())
+            state.update(data[number * _STRIDE_BYTES : (number + 1) * _STRIDE_BYTES])
+        state = self._states[whole].copy()
+        state.update(data[whole * _STRIDE_BYTES : size])
+        return state.hexdigest()
 
 
 def _history(client: Client, workspace: str, path: str) -> Iterator[Step]:
@@ -36,27 +54,39 @@ def blame(client: Client, workspace: str, path: str, data: bytes) -> list[Blamed
     contents, text = Contents(client, Scope(workspace, "")), lines.lines_of(data)
     blamed: list[Step | None] = [None] * len(text)
     # For each line of the version at hand, which of today's it is, or -1.
-    current, places, open_lines = text, list(range(len(text))), len(text)
+    current, places, open_lines = list(text), list(range(len(text))), len(text)
+    # That version is the first `size` bytes of `known`.
+    known, size = _Beginnings(data), len(data)
+
+    def credit(gone: list[int], author: Step | None) -> None:
+        nonlocal open_lines
+        for place in gone:
+            if place >= 0:
+                blamed[place], open_lines = author, open_lines - 1
 
     def go_back_to(entry: Entry | None, author: Step | None) -> bool:
         """The lines that this version lacks are the author's. False if its bytes cannot be had."""
-        nonlocal data, current, places, open_lines
+        nonlocal known, size, current, places
         older: bytes | None = b""
         if entry and entry.sha256:
-            # A log's earlier version is its beginning.
-            older = data[: entry.size]
-            if sha256(older).hexdigest() != entry.sha256:
+            if entry.size > size or known.digest(entry.size) != entry.sha256:
                 older = contents.read([(path, entry)]).get(entry.sha256)
-        if older is None or older == data:
-            return older is not None
+            elif entry.size == size or known.data.endswith(b"\n", 0, entry.size):
+                while size > entry.size:
+                    size -= len(current.pop())
+                    credit([places.pop()], author)
+                return True
+            else:
+                older = known.data[: entry.size]
+        if older is None:
+            return False
         earlier, mapped, at = lines.lines_of(older), [], 0
         for edit in lines.edits(earlier, current):
             mapped += [*places[at : edit.new_start], *[-1] * (edit.end - edit.start)]
-            for place in places[edit.new_start : edit.new_end]:
-                if place >= 0:
-                    blamed[place], open_lines = author, open_lines - 1
+            credit(places[edit.new_start : edit.new_end], author)
             at = edit.new_end
-        data, current, places = older, earlier, mapped + places[at:]
+        known = known if known.data.startswith(older) else _Beginnings(older)
+        size, current, places = len(older), earlier, mapped + places[at:]
         return True
 
     unseen: Step | None = None
