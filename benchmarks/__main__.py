@@ -20,6 +20,7 @@ from benchmarks import (
     system,
     targets,
     together,
+    wide,
     witnessing,
     writes,
 )
@@ -42,6 +43,7 @@ def main() -> None:
         "gate": lambda: gate.git_differences(scratch),
         "review": lambda: review.long_histories(scratch),
         "growth": lambda: review.growth(scratch, large()),
+        "wide": lambda: wide.wide(scratch),
         "log": lambda: witnessing.long_logs(scratch),
         "evidence": lambda: commands.evidence(scratch, small()),
         "graph": lambda: graph.graphs(scratch),

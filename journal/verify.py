@@ -231,7 +231,7 @@ def _replay(
     tally = Tally()
     named: set[str] = set()
     for seq in range(commitment.chain.length, seal.chain.length):
-        data = reader.line("the last record")
+        data = reader.line(f"record {seq}")
         try:
             record = decode(data, Record, "it")
         except BadEvidence as error:

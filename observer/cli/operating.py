@@ -117,8 +117,10 @@ def _stop(arguments: Namespace) -> None:
                 raise
             pid = None
     with suppress(ProcessLookupError):
-        if pid and not has_exited(os.pidfd_open(pid), _STOP_SECONDS):
-            raise Busy(f"the broker (pid {pid}) is still finishing its work")
+        if pid:
+            with open(os.pidfd_open(pid), "rb", buffering=0) as process:
+                if not has_exited(process.fileno(), _STOP_SECONDS):
+                    raise Busy(f"the broker (pid {pid}) is still finishing its work")
     if arguments.json:
         output.print_json({"stopped": pid})
     else:
