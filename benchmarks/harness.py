@@ -20,6 +20,9 @@ LINUX_SOURCE = Path("/usr/src/linux-source-6.1.tar.xz")
 
 def install() -> None:
     """The checkout as it is now, as a user gets it."""
+    # A sandbox does not inherit these, so a baseline that did would do other work.
+    for name in [name for name in os.environ if name.startswith("PYTHON")]:
+        del os.environ[name]
     if not _INSTALLATION.exists():
         subprocess.run([sys.executable, "-m", "venv", "--without-pip", _INSTALLATION], check=True)
     pip = [sys.executable, "-m", "pip", "--python", _INSTALLATION / "bin/python", "install"]
@@ -80,6 +83,12 @@ def megabytes(pid: int, field: str) -> float:
 
 def peak_megabytes(pid: int) -> float:
     return megabytes(pid, "VmHWM")
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of all its threads, also those that have ended."""
+    ticks = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
 
 
 def seconds(work: Callable[[], object]) -> float:

@@ -3,25 +3,21 @@
 import time
 from pathlib import Path
 
-from benchmarks.harness import fresh_broker, megabytes, observer
+from benchmarks.harness import cpu_seconds, fresh_broker, megabytes, observer
 from benchmarks.targets import judge_amount
 from benchmarks.writes import write_in_an_interval
 
-_IDLE_SECONDS = 10
-
-
-def _busy_seconds(pid: int) -> float:
-    return sum(int((task / "schedstat").read_text().split()[0]) for task in Path(f"/proc/{pid}/task").iterdir()) / 1e9
+_IDLE_SECONDS = 20
 
 
 def memory(scratch: Path, small: Path, large: Path) -> None:
     with fresh_broker(scratch) as pid:
         observer("run", "--", "true", cwd=small)
         time.sleep(1)
-        busy = _busy_seconds(pid)
+        busy = cpu_seconds(pid)
         time.sleep(_IDLE_SECONDS)
         judge_amount("The broker's memory, idle after a run", megabytes(pid, "VmRSS"), 60, "MB")
-        judge_amount("Its use of one core then", (_busy_seconds(pid) - busy) / _IDLE_SECONDS * 100, 0.1, "%")
+        judge_amount("Its use of one core then", (cpu_seconds(pid) - busy) / _IDLE_SECONDS * 100, 0.1, "%")
         write_in_an_interval(small, 50_000)
         before = megabytes(pid, "VmRSS")
         write_in_an_interval(small, 50_000)

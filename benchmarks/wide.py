@@ -15,7 +15,17 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.harness import OBSERVER, fresh_broker, observer, peak_megabytes, row, seconds, spread, table
+from benchmarks.harness import (
+    OBSERVER,
+    cpu_seconds,
+    fresh_broker,
+    observer,
+    peak_megabytes,
+    row,
+    seconds,
+    spread,
+    table,
+)
 from benchmarks.review import fill_history
 
 _FILES_IN_A_PACKAGE = 100
@@ -67,8 +77,7 @@ class Stage:
         self.folder, self.tree, self.plain, self._broker = folder, folder / "tree", folder / "plain", broker
 
     def _cpu(self) -> float:
-        ticks = Path(f"/proc/{self._broker}/stat").read_text().rpartition(")")[2].split()[11:13]
-        return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK") + sum(os.times()[2:4])
+        return cpu_seconds(self._broker) + sum(os.times()[2:4])
 
     def measure(self, name: str, work: Callable[[], object], plain: Callable[[], object] | None = None) -> Cost:
         # Starts the peak again from what the broker holds now.

@@ -6,7 +6,8 @@ from hashlib import sha256
 from typing import TYPE_CHECKING
 
 from journal.canonical import encode
-from journal.disclosure import Concealed, Envelope, Recipient, base64url, from_base64url, prefixed_hash
+from journal.disclosure import Concealed, Envelope, Recipient
+from journal.receipts.spelling import base64url, from_base64url, prefixed_hash
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.hpke import Suite

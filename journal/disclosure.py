@@ -1,7 +1,5 @@
 """What may hold a secret enters evidence only as a salted digest and, for one forensic key, encrypted."""
 
-from base64 import urlsafe_b64decode, urlsafe_b64encode
-from hashlib import sha256
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -30,16 +28,3 @@ class Concealed(Document, frozen=True):
 
     digest: Digest
     envelope: Envelope | None = None
-
-
-def base64url(data: bytes) -> str:
-    return urlsafe_b64encode(data).rstrip(b"=").decode()
-
-
-def from_base64url(text: str) -> bytes:
-    return urlsafe_b64decode(text + "==")
-
-
-def prefixed_hash(data: bytes) -> str:
-    """As Agent Receipts spells a link, and a key's fingerprint."""
-    return f"sha256:{sha256(data).hexdigest()}"

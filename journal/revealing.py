@@ -8,9 +8,10 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from journal.concealing import decrypted
-from journal.disclosure import Envelope, prefixed_hash
+from journal.disclosure import Envelope
 from journal.errors import BadEvidence
 from journal.forensic_keys import public_half
+from journal.receipts.spelling import prefixed_hash
 from journal.statements.strict_json import parse_all, shaped
 
 State = Literal["opened", "no-envelope", "other-key", "damaged", "mismatch", "no-digest"]

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from journal.disclosure import from_base64url, prefixed_hash
 from journal.receipts import names
 from journal.receipts.reader import Read, receipts_in
 from journal.receipts.shapes import MAX_RECEIPTS, Delegation, KeyRotation, Receipt
+from journal.receipts.spelling import from_base64url, prefixed_hash
 from journal.signatures import is_signed_by
 from journal.statements.strict_json import Invalid, Malformed
 

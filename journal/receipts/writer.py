@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from journal.authority import Parent
 from journal.canonical import encode
-from journal.disclosure import base64url, prefixed_hash
 from journal.receipts import names, shapes
 from journal.receipts.deeds import Teller, Told
+from journal.receipts.spelling import base64url, prefixed_hash
 from journal.records import Peer
 from journal.signatures import Signer
 from journal.statements.window import portable

@@ -13,10 +13,10 @@ import msgspec
 from broker.protocol.address import default_home
 from broker.protocol.replies import Row
 from journal import forensic_keys
-from journal.disclosure import prefixed_hash
 from journal.errors import Refused, WrongCall
 from journal.files import lines_in
 from journal.paths import below
+from journal.receipts.spelling import prefixed_hash
 from journal.revealing import Found, Revealed, concealed_in, reveal
 from journal.statements.strict_json import Malformed, parse_all
 from observer.cli import options, output

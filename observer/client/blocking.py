@@ -4,7 +4,7 @@ import socket
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Self, TypeVar, Unpack
 
 from broker.protocol.framing import FrameBuffer
 from broker.protocol.note_terms import Kind
@@ -15,8 +15,11 @@ from observer.client import calls
 from observer.client.changes import IntervalChanges
 from observer.client.core import RECEIVE_BYTES, Call
 from observer.client.dialing import dial
-from observer.client.notes import Listing, Notes, Said, adding
 from observer.client.places import AnyPath, absolute
+
+# `observer write` loads this file each time, and has no use for notes.
+if TYPE_CHECKING:
+    from observer.client.notes import Notes, Said
 
 T = TypeVar("T")
 
@@ -117,8 +120,10 @@ class Client:
         rows: list[Row] = []
         return self.perform(calls.showing(workspace, interval, calls.lines_of(Row, rows.append))), rows
 
-    def notes(self, workspace: AnyPath = ".", interval: str = "") -> Notes:
+    def notes(self, workspace: AnyPath = ".", interval: str = "") -> "Notes":
         """What an interval's agent has said of itself."""
+        from observer.client.notes import Listing
+
         listing = Listing(workspace, interval)
         return listing.notes(self.perform(listing.call))
 
@@ -152,8 +157,10 @@ class Interval(IntervalChanges[Result]):
         if self._seals and not self.summary:
             self.seal()
 
-    def note(self, kind: Kind | None = None, **said: Unpack[Said]) -> None:
+    def note(self, kind: Kind | None = None, **said: "Unpack[Said]") -> None:
         """Say something of yourself. It makes no record, and has no authority."""
+        from observer.client.notes import adding
+
         self._client.perform(adding(self.workspace, self.id, kind, said))
 
     def seal(self) -> Summary:

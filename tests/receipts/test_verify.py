@@ -9,7 +9,7 @@ from obsigna.receipt.rotation import key_fingerprint, pem_to_ed25519_raw
 from obsigna.receipt.types import Delegation, Delegator, Issuer, KeyRotation, Runtime
 from obsigna.store.store import open_store
 
-from journal.disclosure import base64url
+from journal.receipts.spelling import base64url
 from tests.receipts.judges import as_lines, foreign_chain, signed_after
 from tests.statements.judges import verify
 
