@@ -60,7 +60,7 @@ def together(scratch: Path) -> None:
                 figures[1],
                 ratio(ours, theirs),
             )
-        ours, theirs = interleaved(7, partial(run, "--", "observer", "run", "--", "true"), partial(run, "--", "true"))
+        ours, theirs = interleaved(7, partial(run, "--", OBSERVER, "run", "--", "true"), partial(run, "--", "true"))
         row("A run with one delegate", spread(ours), "One without", spread(theirs), ratio(ours, theirs))
         observer("grant", "--max-bytes", "1G", "-o", grant := scratch / "grant.json", cwd=folder)
         writing = ("--", "sh", "-c", "for n in $(seq 1000); do echo $$ >file$n; done")
