@@ -146,8 +146,7 @@ def _check_hiding(policy: Policy, parent: Authority, launch: Launch) -> None:
 
 def _record(workspace: Workspace, event: Delegation) -> str:
     """Returns the record's hash."""
-    if workspace.room.left() < 0:
-        raise Refused(str(workspace.room.denial()))
+    workspace.room.require_some()
     with workspace.recording() as journal:
         if event.interval not in journal.intervals:
             raise Refused("the interval is sealed")

@@ -44,8 +44,7 @@ def issue(workspace: Workspace, request: Issue, peer: Peer, principal: int) -> S
         single_use=request.single_use,
         exact=request.exact,
     )
-    if workspace.room.left() < 0:
-        raise Refused(str(workspace.room.denial()))
+    workspace.room.require_some()
     with workspace.recording() as journal:
         if len(_live(journal)) >= MAX_LIVE_GRANTS:
             raise Busy(f"a workspace can have {MAX_LIVE_GRANTS} grants that have not expired")

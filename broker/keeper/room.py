@@ -11,7 +11,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from journal.errors import Denied
+from journal.errors import Denied, Refused
 
 _RESERVE_BYTES, _RESERVE_PARTS = 64 << 20, 8
 NO_ROOM = "no-room"
@@ -55,6 +55,11 @@ class Space(ABC):
 
     @abstractmethod
     def denial(self) -> Denied: ...
+
+    def require_some(self) -> None:
+        """Before anything new begins: an interval, a grant or a delegate."""
+        if self.left() < 0:
+            raise Refused(str(self.denial()))
 
     def denial_for(self, error: OSError) -> Denied:
         """For a content that could not be stored."""

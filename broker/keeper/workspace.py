@@ -224,8 +224,7 @@ class Workspace:
 
     def open(self, opening: Opening) -> Summary:
         check_policy(opening.request.policy)
-        if self.room.left() < 0:
-            raise Refused(str(self.room.denial()))
+        self.room.require_some()
         with self._loaded() as real:
             journal = real.journal
             was_cold, signer = not self._in_step, self.home.log.keys.signer
