@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from broker.view.drafts import Draft
-from broker.view.nodes import Node, Nodes, fault
+from broker.view.node import Node, fault
+from broker.view.nodes import Nodes
 from broker.view.outbox import Outbox
 from broker.worker.cache import Seen, stamp_of
 from broker.worker.local import LocalWorker

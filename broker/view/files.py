@@ -20,7 +20,8 @@ from broker.view.backing import Backing
 from broker.view.drafts import Draft
 from broker.view.holding import Holding
 from broker.view.locks import Locks
-from broker.view.nodes import Node, Nodes, fault
+from broker.view.node import Node, fault
+from broker.view.nodes import Nodes
 from broker.view.outbox import Outbox
 from broker.view.updates import Updates
 from broker.worker.cache import Seen
@@ -221,12 +222,13 @@ class Files:
 
     def _changed(self, node: Node, peer: Peer) -> None:
         assert node.draft
-        node.size, node.writer, node.written_at = node.draft.size, peer, time.monotonic()
-        node.mtime = node.ctime = time.time_ns()
-        node.mode &= 0o1777
+        node.written_at, now = time.monotonic(), time.time_ns()
         if node not in self.unfinished:
+            self._nodes.rewrites.note(node, now)
             self.unfinished[node] = node.written_at
             self.due = self.due or node.written_at + VERSION_SECONDS
+        node.size, node.writer, node.mtime, node.ctime = node.draft.size, peer, now, now
+        node.mode &= 0o1777
 
     def _check_quota(self, node: Node, peer: Peer, size: int, more: int = 0) -> None:
         if self._outbox.limits_size and node.names:
@@ -443,6 +445,7 @@ class Files:
             doubts += self._nodes.paths(node)
         if doubts:
             self.backing.refresh([split(path) for path in doubts])
+        self._nodes.rewrites.tell_apart()
         self.has_leftovers = False
         self._drop_idle_drafts(_KEPT_DRAFTS)
 

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from broker.view.backing import Backing
-from broker.view.nodes import Node, Nodes, fault
+from broker.view.node import Node, fault
+from broker.view.nodes import Nodes
 from broker.worker.cache import Seen
 from broker.worker.folders import VANISHED
 from broker.worker.local import LocalWorker

@@ -11,7 +11,7 @@ import struct
 from functools import partial
 from typing import Protocol
 
-from broker.view.nodes import Node, fault
+from broker.view.node import Node, fault
 from broker.worker.folders import by_descriptor
 from broker.worker.sharing import Hold, Way
 

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 from broker.protocol.operations import Chmod, Link, Mkdir, Operation, Remove, Rename, Special, Touch, Write, paths_of
 from broker.view.files import Files
-from broker.view.nodes import Node, Nodes, fault
+from broker.view.node import Node, fault
+from broker.view.nodes import Nodes
 from broker.view.outbox import Outbox
 from broker.view.updates import Updates
 from broker.worker.folders import EXCHANGE, NOREPLACE

@@ -9,7 +9,7 @@ from broker import git_guard
 from broker.placing import locate, permit_mode
 from broker.protocol.operations import Chmod, Mkdir, Operation, Special, Write, paths_of
 from broker.seam import DISPLACED, STALE, Content, Denial, Intent, Opened, Recorder
-from broker.view.nodes import fault
+from broker.view.node import fault
 from journal import clock
 from journal.errors import Denied
 from journal.intervals import Commitment

@@ -13,7 +13,8 @@ from broker.view.callers import Callers
 from broker.view.files import Files
 from broker.view.kernel import Kernel
 from broker.view.names import Names
-from broker.view.nodes import Later, Node, Nodes, fault
+from broker.view.node import Later, Node, fault
+from broker.view.nodes import Nodes
 from broker.view.wire import Opcode
 from journal.paths import MAX_NAME_BYTES, spell, unspell
 from journal.records import Peer

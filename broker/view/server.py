@@ -20,7 +20,8 @@ from broker.view import wire
 from broker.view.files import Files
 from broker.view.kernel import Kernel, Unmounted
 from broker.view.names import Names
-from broker.view.nodes import Later, Nodes
+from broker.view.node import Later
+from broker.view.nodes import Nodes
 from broker.view.outbox import Outbox
 from broker.view.requests import Handler, Lookups, Operations
 from broker.view.updates import Updates
@@ -270,7 +271,9 @@ class _Mediation:
             return _IDLE_COMMIT_SECONDS
         if self.operations.waiting:
             return _RETRY_SECONDS
-        return None if self._files.due is None else max(0, self._files.due - time.monotonic())
+        if self._files.due is not None:
+            return max(0, self._files.due - time.monotonic())
+        return self._nodes.rewrites.patience()
 
     def after_request(self) -> None:
         due = self._outbox.due

@@ -9,7 +9,8 @@ from collections.abc import Callable, Collection, Mapping
 
 from broker.derived import Derived
 from broker.protocol.operations import Operation
-from broker.view.nodes import Later, Node, Nodes
+from broker.view.node import Later, Node
+from broker.view.nodes import Nodes
 from broker.view.outbox import Outbox
 from broker.worker.cache import Seen
 from broker.worker.local import LocalWorker

@@ -4,6 +4,7 @@ import fcntl
 import os
 import shutil
 import sqlite3
+import time
 from contextlib import closing
 from hashlib import sha256
 
@@ -225,6 +226,20 @@ def test_f10_git_status_has_nothing_to_say(user_site):
         user_site.agent("git status --short --ignored 2>&1; ls -A", "--scratch", "target").stdout == ".git\nf\ntarget\n"
     )
     assert user_site.host("ls -A") == ".git\nf\n"
+
+
+def test_git_sees_a_quick_rewrite_though_the_hosts_git_wrote_the_index_since(site):
+    site.host("git init -q; echo 0 >f; echo 0 >other; git add .; git commit -qm first")
+    with site.shell() as ask:
+        # Both versions must fall into one second, and the real file must not get its first inode back.
+        with (site.workspace / "f").open():
+            while (
+                ask("echo 1 >f; git add f; a=$(stat -c %Z f); echo 2 >f; sync f; echo $((a - $(stat -c %Z f)))") != "0"
+            ):
+                pass
+        time.sleep(1.05 - time.time() % 1)
+        site.host("echo 1 >other; git add other")
+        assert ask("git diff --name-only") == "f"
 
 
 @pytest.mark.parametrize("kind", ["worktree", "submodule"])
