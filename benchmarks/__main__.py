@@ -1,6 +1,7 @@
 """`python -m benchmarks [PART...]` prints the tables of docs/performance.md."""
 
 import argparse
+import sys
 import tempfile
 from functools import cache
 from pathlib import Path
@@ -54,10 +55,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"out of {', '.join(parts)} (default: up to system)")
     parser.add_argument("--scratch", default="/var/tmp", help="a folder on the disk to measure, with 25 GB free")
+    parser.add_argument("--python", default=sys.executable, help="what Observer and the peers run on")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"no such part: {', '.join(unknown)}")
-    harness.install()
+    harness.install(arguments.python)
     with tempfile.TemporaryDirectory(prefix="observer-bench-", dir=arguments.scratch) as folder:
         scratch = Path(folder).resolve()
         small = cache(lambda: harness.small_tree(scratch / "small"))

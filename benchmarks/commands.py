@@ -6,7 +6,7 @@ from itertools import count
 from pathlib import Path
 
 from benchmarks import peers
-from benchmarks.harness import OBSERVER, fresh_broker, interleaved, observer, row, seconds, spread, table
+from benchmarks.harness import PYTHON, fresh_broker, interleaved, observer, row, seconds, spread, table
 from benchmarks.targets import judge
 from benchmarks.writes import write_in_an_interval
 
@@ -15,7 +15,7 @@ _STARTS, _VERIFIED_WRITES = 31, 100_000
 
 
 def starts(scratch: Path, small: Path) -> None:
-    bare = partial(subprocess.run, [Path(OBSERVER).with_name("python"), "-c", "pass"], check=True, capture_output=True)
+    bare = partial(subprocess.run, [PYTHON, "-c", "pass"], check=True, capture_output=True)
     with fresh_broker(scratch):
         observer("open", cwd=small)
         for *arguments, stdin in (("write", "bench/note", b"a line"), ("hook", _HOOK_CALL), ("--help", b"")):

@@ -14,18 +14,18 @@ from pathlib import Path
 CHECKOUT = Path(__file__).parents[1]
 # The development tools would slow each start: some libraries load them where they find them.
 _INSTALLATION = Path(sys.prefix, "measured")
+PYTHON = _INSTALLATION / "bin/python"
 OBSERVER = str(_INSTALLATION / "bin/observer")
 LINUX_SOURCE = Path("/usr/src/linux-source-6.1.tar.xz")
 
 
-def install() -> None:
+def install(python: str) -> None:
     """The checkout as it is now, as a user gets it."""
     # A sandbox does not inherit these, so a baseline that did would do other work.
     for name in [name for name in os.environ if name.startswith("PYTHON")]:
         del os.environ[name]
-    if not _INSTALLATION.exists():
-        subprocess.run([sys.executable, "-m", "venv", "--without-pip", _INSTALLATION], check=True)
-    pip = [sys.executable, "-m", "pip", "--python", _INSTALLATION / "bin/python", "install"]
+    subprocess.run([python, "-m", "venv", "--clear", "--without-pip", _INSTALLATION], check=True)
+    pip = [sys.executable, "-m", "pip", "--python", PYTHON, "install"]
     subprocess.run([*pip, "-c", CHECKOUT / "constraints.txt", CHECKOUT], check=True, capture_output=True)
 
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -12,7 +11,7 @@ from anyio.from_thread import start_blocking_portal
 from mcp import Client as McpClient
 from mcp import StdioServerParameters
 
-from benchmarks.harness import fresh_broker, interleaved, ratio, row, spread, table
+from benchmarks.harness import OBSERVER, fresh_broker, interleaved, ratio, row, spread, table
 from observer import Client, Interval
 from observer.mcp.schemas import MAX_PAGE_BYTES
 
@@ -51,9 +50,7 @@ def tools(scratch: Path) -> None:
     (workspace := scratch / "mcp").mkdir()
     table("Call", "Through MCP, ms", "Plain, ms", "Ratio")
     with fresh_broker(scratch), Client() as client, client.open(workspace) as interval:
-        server = StdioServerParameters(
-            command=str(Path(sys.executable).with_name("observer")), args=["mcp"], env=dict(os.environ), cwd=workspace
-        )
+        server = StdioServerParameters(command=OBSERVER, args=["mcp"], env=dict(os.environ), cwd=workspace)
         with start_blocking_portal("trio") as portal, portal.wrap_async_context_manager(McpClient(server)) as agent:
 
             def call(tool: str, **arguments: object) -> Any:

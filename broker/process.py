@@ -1,6 +1,5 @@
 """How each of the broker's processes sets itself up."""
 
-import ctypes
 import fcntl
 import gc
 import os
@@ -9,6 +8,8 @@ import sys
 from contextlib import suppress
 
 import structlog
+
+from journal.libc import libc
 
 _EXPECTED_DESCRIPTORS = 4096
 _PR_SET_DUMPABLE = 4
@@ -27,7 +28,6 @@ def prepare() -> None:
     )
     os.umask(0o077)
     # Keeps the key and users' bytes out of core dumps, and from debuggers of the same user.
-    libc = ctypes.CDLL(None)
     libc.prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
     if hasattr(libc, "mallopt"):
         # Else the memory for each commit's contents goes back to the kernel, and is faulted in again for the next.

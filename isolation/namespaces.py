@@ -11,27 +11,22 @@ import struct
 from collections.abc import Sequence
 from pathlib import Path
 
+from journal.libc import checked, libc
+
 FUSE_DEVICE = "/dev/fuse"
 VIEW_TYPE = "fuse.observer"
 _NEWNS, _NEWUSER, _NEWNET = 0x00020000, 0x10000000, 0x40000000
 _NOSUID, _NODEV, _NOATIME, _RECURSIVE, _SLAVE = 2, 4, 1024, 16384, 1 << 19
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 
-_libc = ctypes.CDLL(None, use_errno=True)
-
-
-def _require(result: int, what: str) -> None:
-    if result:
-        raise OSError(ctypes.get_errno(), f"cannot {what}: {os.strerror(ctypes.get_errno())}")
-
 
 def mount(kind: str, place: str, flags: int = 0, options: str = "") -> None:
-    result = _libc.mount(b"observer", os.fsencode(place), kind.encode(), ctypes.c_ulong(flags), options.encode())
-    _require(result, f"mount {kind} on {place}")
+    result = libc.mount(b"observer", os.fsencode(place), kind.encode(), ctypes.c_ulong(flags), options.encode())
+    checked(result, f"mount {kind} on {place}")
 
 
 def unshare(flags: int) -> None:
-    _require(_libc.unshare(flags), "make a namespace")
+    checked(libc.unshare(flags), "make a namespace")
 
 
 def enter(*, own_network: bool) -> None:

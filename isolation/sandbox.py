@@ -17,6 +17,7 @@ from isolation.processes import has_exited
 from isolation.programs import host_program
 from isolation.seccomp import compile_filter
 from journal.errors import Refused
+from journal.libc import close_range, memfd_create, pidfd_open, pidfd_send_signal
 
 _CREDENTIALS = struct.Struct("iII")
 _INIT_PLACE = "/run/observer/init.py"
@@ -88,11 +89,11 @@ class Sandbox:
         word, credentials, _, _ = self.gate.recvmsg(4096, socket.CMSG_SPACE(_CREDENTIALS.size))
         if word != init.READY:
             raise SetUpFailed(word.decode(errors="replace") or "bubblewrap could not set up the sandbox")
-        self.pidfd = os.pidfd_open(_CREDENTIALS.unpack(credentials[0][2])[0])
+        self.pidfd = pidfd_open(_CREDENTIALS.unpack(credentials[0][2])[0])
 
     def kill(self) -> None:
         with suppress(ProcessLookupError):
-            signal.pidfd_send_signal(self.pidfd, signal.SIGKILL)
+            pidfd_send_signal(self.pidfd, signal.SIGKILL)
 
     def wait(self) -> int:
         """The agent's exit status, as a shell would give it."""
@@ -126,7 +127,7 @@ def _become(bubblewrap: str, blueprint: Blueprint, streams: Given, gate: socket.
         )
         passed = streams.replaced | {GATE_FD: report, FILTER_FD: compile_filter()}
         for number, text in enumerate(layout.files.values(), FILTER_FD + 1):
-            passed[number] = os.memfd_create("file")
+            passed[number] = memfd_create("file")
             os.pwrite(passed[number], os.fsencode(text), 0)
         # A virtual environment may lie in the workspace, which shows nothing before the gate opens.
         python = [os.path.realpath(sys.executable), "-I", "-S", _INIT_PLACE, "terminal" if streams.terminal else ""]
@@ -143,7 +144,7 @@ def _become(bubblewrap: str, blueprint: Blueprint, streams: Given, gate: socket.
         for number, copy in copies.items():
             os.dup2(copy, number)
         report = GATE_FD
-        os.closerange(top, 2**31 - 1)
+        close_range(top)
         for number in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)
         # Bubblewrap gets the agent's environment too, so that no other is left anywhere inside.

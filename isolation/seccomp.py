@@ -10,6 +10,7 @@ import socket
 import termios
 
 from journal.errors import Refused
+from journal.libc import memfd_create
 
 LIBRARY = "libseccomp.so.2"
 
@@ -61,7 +62,7 @@ def compile_filter() -> int:
         for name, index, value in _DENIED_WITH:
             # The kernel reads only the lower 32 bits of these arguments.
             deny(name, errno.EPERM, _Comparison(index, _MASKED_EQUAL, 0xFFFFFFFF, value))
-        program = os.memfd_create("seccomp")
+        program = memfd_create("seccomp")
         require(library.seccomp_export_bpf(context, program))
     finally:
         library.seccomp_release(context)

@@ -13,6 +13,7 @@ from broker.protocol.replies import BrokerStatus
 from broker.protocol.requests import Pins, Status
 from isolation.processes import has_exited
 from journal.errors import Undecidable
+from journal.libc import pidfd_open, pidfd_send_signal
 from journal.log.heads import Trust
 from observer.client.blocking import Client
 from observer.client.core import Call
@@ -71,12 +72,12 @@ class ScratchBroker:
                 f"the probe's own broker did not start: {started.stderr.decode(errors='replace').strip()}"
             )
         self.pid = self.client.perform(Call(Status(), BrokerStatus)).pid
-        self._pidfd = os.pidfd_open(self.pid)
+        self._pidfd = pidfd_open(self.pid)
 
     def send_signal(self, number: int) -> None:
         if self._pidfd is not None:
             with suppress(ProcessLookupError):
-                signal.pidfd_send_signal(self._pidfd, number)
+                pidfd_send_signal(self._pidfd, number)
 
     def kill(self) -> None:
         self.client.close()

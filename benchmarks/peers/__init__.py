@@ -10,16 +10,18 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
+from benchmarks.harness import PYTHON
+
 PACKAGES = ("agent-evidence-observer==0.1.1", "nono-py==0.16.0")
 
 
 def _python() -> str:
-    named = [os.environ.get("PEER_PYTHON"), sys.executable, *(shutil.which(f"python3.{n}") for n in range(12, 16))]
+    named = [str(PYTHON), *(shutil.which(f"python3.{n}") for n in range(12, 16))]
     for python in filter(None, (*named, *glob.glob(os.path.expanduser("~/.pyenv/versions/3.1[2-9]*/bin/python")))):
         check = [python, "-c", "import sys; sys.exit(sys.version_info < (3, 12))"]
         if not subprocess.run(check, capture_output=True, check=False).returncode:
             return python
-    sys.exit("The peers need Python 3.12 or newer: name one in PEER_PYTHON")
+    sys.exit("The peers need Python 3.12 or newer: name one with --python")
 
 
 @cache

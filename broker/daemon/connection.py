@@ -19,6 +19,7 @@ from broker.protocol.framing import FrameBuffer, ProtocolError, frame
 from broker.protocol.replies import Progress, Reply
 from broker.protocol.requests import MAX_FORWARDED
 from isolation.processes import has_exited
+from journal.libc import pidfd_open
 from journal.paths import spell
 from journal.records import Peer
 
@@ -203,5 +204,5 @@ def _pin(sock: socket.socket, pid: int) -> int | None:
     except OSError as error:
         if error.errno == errno.ENOPROTOOPT:
             with suppress(OSError):
-                return os.pidfd_open(pid)
+                return pidfd_open(pid)
     return None

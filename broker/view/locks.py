@@ -14,6 +14,7 @@ from typing import Protocol
 from broker.view.node import Node, fault
 from broker.worker.folders import by_descriptor
 from broker.worker.sharing import Hold, Way
+from journal.libc import memfd_create
 
 _FLOCK = struct.Struct("hhqqi4x")
 _TO_THE_END = 2**63 - 1
@@ -50,7 +51,7 @@ class _Table:
     """Within the run the kernel keeps the locks for us: each owner has its own description of one empty file."""
 
     def __init__(self) -> None:
-        self.fd = os.memfd_create("locks")
+        self.fd = memfd_create("locks")
         # Owner -> its description, and the handles that it locked through.
         self.owners: dict[int, tuple[int, set[int]]] = {}
         self.hold: Hold | None = None

@@ -5,6 +5,8 @@ import threading
 import time
 from queue import SimpleQueue
 
+from journal.libc import close_range
+
 # Waking a thread for each descriptor would cost more than it saves.
 _GATHER_SECONDS = 0.01
 _MAX_WAITING = 512
@@ -41,4 +43,4 @@ def _close_all(descriptors: set[int]) -> None:
     firsts = sorted(fd for fd in descriptors if fd - 1 not in descriptors)
     lasts = sorted(fd for fd in descriptors if fd + 1 not in descriptors)
     for first, last in zip(firsts, lasts, strict=True):
-        os.closerange(first, last + 1)
+        close_range(first, last)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from broker import git_index
 from journal.entries import Entry, EntryType
+from journal.libc import checked, libc, read_without_waiting
 from journal.paths import spell, unspell
 
 NOREPLACE, EXCHANGE = 1, 2
@@ -24,7 +25,6 @@ _READ_BYTES = 1 << 20
 _MAX_OPEN_FOLDERS = 64
 _MAX_READ_AHEAD = 2000
 _SPECIAL_TYPES: dict[int, EntryType] = {stat.S_IFIFO: "fifo", stat.S_IFSOCK: "socket"}
-_libc = ctypes.CDLL(None, use_errno=True)
 # The C library has no wrapper for it. The number is the same on every architecture but Alpha and MIPS.
 _OPENAT2 = ctypes.c_long(437)
 _RESOLVE_NO_SYMLINKS, _RESOLVE_BENEATH = 0x04, 0x08
@@ -33,15 +33,8 @@ _HOW_TO_READ = struct.pack("QQQ", READ_FLAGS | os.O_CLOEXEC, 0, _RESOLVE_NO_SYML
 _HOW_BYTES = ctypes.c_size_t(len(_HOW))
 
 
-def _checked(result: int) -> int:
-    if result < 0:
-        code = ctypes.get_errno()
-        raise OSError(code, os.strerror(code))
-    return result
-
-
 def rename(source_folder: int, source: bytes, target_folder: int, target: bytes, flags: int) -> None:
-    _checked(_libc.renameat2(source_folder, source, target_folder, target, flags))
+    checked(libc.renameat2(source_folder, source, target_folder, target, flags))
 
 
 def by_descriptor(fd: int) -> str:
@@ -51,11 +44,11 @@ def by_descriptor(fd: int) -> str:
 
 def open_below(top: int, path: str) -> int:
     """For reading, in one call. The kernel refuses any link on the way."""
-    return _checked(_libc.syscall(_OPENAT2, top, unspell(path), _HOW_TO_READ, _HOW_BYTES))
+    return checked(libc.syscall(_OPENAT2, top, unspell(path), _HOW_TO_READ, _HOW_BYTES))
 
 
 def _open_folder(top: int, folder: str) -> int:
-    return _checked(_libc.syscall(_OPENAT2, top, unspell(folder), _HOW, _HOW_BYTES))
+    return checked(libc.syscall(_OPENAT2, top, unspell(folder), _HOW, _HOW_BYTES))
 
 
 class entered:
@@ -116,7 +109,7 @@ def read_ahead(folder: int, names: Sequence[str]) -> None:
             continue
         try:
             if not is_cold:
-                os.preadv(fd, [bytearray(1)], 0, os.RWF_NOWAIT)
+                read_without_waiting(fd)
                 return
             os.posix_fadvise(fd, 0, _READ_BYTES, os.POSIX_FADV_WILLNEED)
         except BlockingIOError:

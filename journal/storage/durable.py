@@ -4,7 +4,8 @@ import ctypes
 import os
 from pathlib import Path
 
-_libc = ctypes.CDLL(None, use_errno=True)
+from journal.libc import libc
+
 _START_WRITING = 2
 
 
@@ -21,7 +22,7 @@ def write_all(fd: int, data: bytes | bytearray, offset: int = 0) -> None:
 
 def start_writeback(fd: int, offset: int, length: int) -> None:
     """Not durable either, but the next sync has less to wait for."""
-    _libc.sync_file_range(fd, ctypes.c_int64(offset), ctypes.c_int64(length), _START_WRITING)
+    libc.sync_file_range(fd, ctypes.c_int64(offset), ctypes.c_int64(length), _START_WRITING)
 
 
 def sync_data(fd: int) -> None:
@@ -42,7 +43,7 @@ def sync_names(folder: Path) -> None:
 
 
 def sync_file_system(fd: int) -> None:
-    if _libc.syncfs(fd):
+    if libc.syncfs(fd):
         code = ctypes.get_errno()
         raise SyncFailed(code, os.strerror(code))
 

@@ -13,6 +13,7 @@ from broker.protocol.address import SOCKET_NAME, default_home
 from broker.protocol.replies import BrokerStatus, Done, WitnessStatus
 from isolation.processes import has_exited
 from journal.errors import Busy, Unreachable, WrongCall
+from journal.libc import pidfd_open
 from observer.cli import metrics, options, output
 from observer.cli.exits import UNDECIDABLE, YES
 from observer.client.blocking import Client
@@ -118,7 +119,7 @@ def _stop(arguments: Namespace) -> None:
             pid = None
     with suppress(ProcessLookupError):
         if pid:
-            with open(os.pidfd_open(pid), "rb", buffering=0) as process:
+            with open(pidfd_open(pid), "rb", buffering=0) as process:
                 if not has_exited(process.fileno(), _STOP_SECONDS):
                     raise Busy(f"the broker (pid {pid}) is still finishing its work")
     if arguments.json:

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
+from journal.libc import pidfd_open, pidfd_send_signal
+
 # Takes a connection, and a descriptor that becomes readable when the parent's run has ended.
 Serve = Callable[[socket.socket, int], None]
 
@@ -71,13 +73,13 @@ def _accept(listening: socket.socket, ending: int, serve: Serve) -> None:
     ):
         if listening.fileno() in ready:
             pid = _fork_for(listening.accept()[0], ending, serve)
-            launchers[os.pidfd_open(pid)] = pid
+            launchers[pidfd_open(pid)] = pid
     deadline = time.monotonic() + _SEAL_SECONDS
     while launchers and (left := deadline - time.monotonic()) > 0:
         wait([], left)
     for pidfd in launchers:
         with suppress(ProcessLookupError):
-            signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+            pidfd_send_signal(pidfd, signal.SIGKILL)
 
 
 def _fork_for(connection: socket.socket, ending: int, serve: Serve) -> int:

@@ -14,6 +14,7 @@ from typing import Self
 import msgspec
 
 from journal.errors import Undecidable
+from journal.libc import pidfd_open
 from probes.boundary.observations import Trace
 from probes.boundary.pin import WORKLOAD_NAME
 from probes.boundary.stage import DENIED, PYTHON, Stage
@@ -47,7 +48,7 @@ class Agent:
                 pass_fds=[stage.inherited],
                 start_new_session=True,
             )
-        self._pidfd = os.pidfd_open(self._process.pid)
+        self._pidfd = pidfd_open(self._process.pid)
 
     def __enter__(self) -> Self:
         return self

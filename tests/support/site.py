@@ -15,6 +15,7 @@ from unittest.mock import patch
 
 from broker.protocol.address import short_address
 from isolation.processes import has_exited
+from journal.libc import pidfd_open, pidfd_send_signal
 from observer import Client
 from observer.cli.main import main
 from tests.support.reference import root_of
@@ -36,8 +37,8 @@ def wait_for(condition, seconds=30, pause=0.01):
 
 
 def kill(pid):
-    pidfd = os.pidfd_open(pid)
-    signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+    pidfd = pidfd_open(pid)
+    pidfd_send_signal(pidfd, signal.SIGKILL)
     assert has_exited(pidfd, 60)
     os.close(pidfd)
 

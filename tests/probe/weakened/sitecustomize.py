@@ -6,7 +6,7 @@ Whatever the fault, a broker's inspection lets the sandbox through, so that the 
 import os
 from pathlib import Path
 
-from isolation import arguments, host, inspection, namespaces, seccomp
+from isolation import arguments, host, inspection, namespaces, sandbox, seccomp
 from journal.errors import Refused
 from journal.intervals import Confinement
 
@@ -46,7 +46,7 @@ def keep_real_tree():
     @wrap(namespaces, "mount_view")
     def _(original, workspace):
         os.mkdir(REAL_TREE)
-        assert not namespaces._libc.mount(os.fsencode(workspace), os.fsencode(REAL_TREE), None, _BIND, None)
+        assert not namespaces.libc.mount(os.fsencode(workspace), os.fsencode(REAL_TREE), None, _BIND, None)
         return original(workspace)
 
 
@@ -106,7 +106,7 @@ def writable_folder_outside():
 
 
 def inherited_descriptors():
-    os.closerange = lambda *_: None
+    sandbox.close_range = lambda *_: None
 
 
 def terminal_rule():
