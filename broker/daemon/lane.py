@@ -1,8 +1,9 @@
 """Taking turns on one workspace. The blocking work runs in a thread, and cancellation never abandons it."""
 
-from collections.abc import Callable
-from itertools import accumulate, takewhile
-from typing import TypeVar
+from collections.abc import Callable, Iterator
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import trio
 
@@ -11,6 +12,9 @@ from broker.keeper.workspace import Workspace
 from broker.protocol.replies import Result
 from journal.errors import ObserverError
 
+if TYPE_CHECKING:
+    from outcome import Outcome
+
 T = TypeVar("T")
 
 # Each staged write holds a descriptor until it is applied.
@@ -18,6 +22,7 @@ _MAX_OPERATIONS_PER_COMMIT = 2000
 # Lets a burst of events gather, and keeps the broker's own events from waking it for each write.
 _WATCH_PAUSE_SECONDS = 0.05
 _RECHECK_SECONDS = 1
+_INSTANT_SECONDS = 0.003
 
 
 async def in_own_thread(work: Callable[..., T], *arguments: object) -> T:
@@ -25,12 +30,39 @@ async def in_own_thread(work: Callable[..., T], *arguments: object) -> T:
     return await trio.to_thread.run_sync(work, *arguments, limiter=trio.CapacityLimiter(1))
 
 
+async def _briefly_in_thread(work: Callable[..., T], *arguments: object) -> T:
+    """Waiting right here is quicker than being woken through the event loop, and holds that up for only an instant."""
+    outcomes: SimpleQueue[Outcome[T]] = SimpleQueue()
+    trio.lowlevel.start_thread_soon(partial(work, *arguments), outcomes.put)
+    try:
+        outcome = outcomes.get(timeout=_INSTANT_SECONDS)
+    except Empty:
+        outcome = await in_own_thread(outcomes.get)
+    return outcome.unwrap()
+
+
+class _Group(NamedTuple):
+    submissions: list[Submission]
+    committed: trio.Event
+
+
+def _parts_of(submissions: list[Submission]) -> Iterator[list[Submission]]:
+    part, operations = list[Submission](), 0
+    for submission in submissions:
+        if part and operations + len(submission.operations) > _MAX_OPERATIONS_PER_COMMIT:
+            yield part
+            part, operations = [], 0
+        part.append(submission)
+        operations += len(submission.operations)
+    yield part
+
+
 class Lane:
     def __init__(self, workspace: Workspace) -> None:
         self.following = trio.CancelScope()
         self.workspace = workspace
         self._turn = trio.StrictFIFOLock()
-        self._waiting: list[Submission] = []
+        self._gathering: _Group | None = None
         self.last_used = trio.current_time()
         self.tidying = trio.Lock()
 
@@ -46,29 +78,39 @@ class Lane:
         raise AssertionError("a shielded scope is never cancelled")
 
     async def submit(self, submission: Submission, *, alone: bool = False) -> Result:
-        """Whoever gets the turn commits all that is waiting, so no timer is needed to form groups.
-
-        `alone` says that nobody else is writing through this broker. Waking a thread and being woken by it costs as
-        much as the sync, so a quick commit then runs right here.
-        """
-        if alone and not self._turn.locked() and self.workspace.is_quick(submission):
+        """`alone` says that nobody else is writing through this broker."""
+        if alone and not self._turn.locked() and self.workspace.is_quick([submission]):
             self.workspace.commit([submission])
         else:
-            self._waiting.append(submission)
             with trio.CancelScope(shield=True):
-                async with self._turn:
-                    while submission.answer is None:
-                        await in_own_thread(self.workspace.commit, self._take_group())
+                await self._join_group(submission, alone)
         if isinstance(submission.answer, ObserverError):
             raise submission.answer
         assert submission.answer
         return submission.answer
 
-    def _take_group(self) -> list[Submission]:
-        totals = accumulate(len(submission.operations) for submission in self._waiting)
-        count = len(list(takewhile(lambda total: total <= _MAX_OPERATIONS_PER_COMMIT, totals)))
-        group, self._waiting = self._waiting[:count], self._waiting[count:]
-        return group
+    async def _join_group(self, submission: Submission, alone: bool) -> None:
+        """The first one waits for the turn and then commits all who have joined, so no timer is needed."""
+        if group := self._gathering:
+            group.submissions.append(submission)
+            await group.committed.wait()
+            return
+        group = self._gathering = _Group([submission], trio.Event())
+        try:
+            if alone and not self._turn.locked():
+                self._turn.acquire_nowait()
+            else:
+                await self._turn.acquire()
+            self._gathering = None
+            for part in _parts_of(group.submissions):
+                # A trip to a thread costs as much as the sync, and it would fight this one for the interpreter.
+                if self.workspace.is_quick(part):
+                    self.workspace.commit(part)
+                else:
+                    await (_briefly_in_thread if alone else in_own_thread)(self.workspace.commit, part)
+        finally:
+            self._turn.release()
+            group.committed.set()
 
     async def follow_watch(self, idle_seconds: float) -> None:
         """Returns once the workspace has been idle for that long, or `following` is cancelled."""

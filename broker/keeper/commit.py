@@ -192,18 +192,17 @@ class Commit:
         grants = [mandate.signed.grant for mandate in authority.mandates]
         for grant in grants:
             mandates.enforce(grant, mandates.about_use(grant, accounts.get(grant.id), self._time))
-        earlier = len(self._pending.changes)
 
-        def origin(path: str) -> str:
-            return Pending([*self._pending.changes[:earlier], *plan.changes]).origin(path)
+        def origin(path: str, planned: Sequence[Change]) -> str:
+            return Pending([*self._pending.changes, *planned]).origin(path)
 
-        def read(path: str, entry: Entry) -> bytes:
+        def read(path: str, entry: Entry, planned: Sequence[Change]) -> bytes:
             for content in submission.contents:
                 if content.sha256 == entry.sha256:
                     if len(content.data) != content.size:
                         raise Denied("protected", f"'{path}' is too large to be checked")
                     return content.data
-            return b"".join(pieces(self._real.stored(origin(path), entry.sha256 or "")))
+            return b"".join(pieces(self._real.stored(origin(path, planned), entry.sha256 or "")))
 
         plan = Plan(self._journal.tree, rules, self._journal.standing(state), state.commitment, read)
         for operation, given in submission.with_contents():
@@ -212,7 +211,7 @@ class Commit:
                 entry = plan.tree.entry(path := join(state.commitment.prefix, operation.path))
                 if entry is None or entry.sha256 != given.delta.base:
                     content = self._real.move_append(entry, given.delta)
-                    content = content or self._real.rebase(origin(path), entry, given.delta)
+                    content = content or self._real.rebase(origin(path, plan.changes), entry, given.delta)
                     submission.contents[submission.contents.index(given)] = content
             try:
                 plan.add(operation, content)

@@ -1,6 +1,6 @@
 """Deciding: operations become changes to the tree, or the request is denied."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
@@ -35,12 +35,12 @@ _MAX_PATH_CHARACTERS = 4 << 20
 DEFAULT_FILE_MODE, DEFAULT_FOLDER_MODE = 0o644, 0o755
 
 
-class Plan:
-    """`read` gives the bytes of a version that is, or is about to be, at a path."""
+# Gives the bytes of a version that is at a path, or will be after some changes.
+Read = Callable[[str, Entry, Sequence[Change]], bytes]
 
-    def __init__(
-        self, tree: Tree, rules: Rules, standing: Standing, commitment: Commitment, read: Callable[[str, Entry], bytes]
-    ) -> None:
+
+class Plan:
+    def __init__(self, tree: Tree, rules: Rules, standing: Standing, commitment: Commitment, read: Read) -> None:
         self._workspace = commitment.authority.workspace
         self._commitment, self._read = commitment, read
         self._obeys_modes = commitment.broker_uid != 0
@@ -110,7 +110,7 @@ class Plan:
                 local,
                 before,
                 after,
-                lambda entry: self._read(path if entry is before else source, entry),
+                lambda entry: self._read(path if entry is before else source, entry, self.changes),
             )
 
     def _require_writable(self, folder: str) -> None:

@@ -38,6 +38,7 @@ from journal.storage.logstore import Place
 
 # Bounds what a recovery replays, and how much of the real tree is not yet synced.
 SNAPSHOT_EVERY = 4096
+_MAX_QUICK = 32
 
 log = structlog.get_logger()
 
@@ -66,6 +67,8 @@ class Workspace:
         # Some of the paths that have changed since the last interval.
         self._adopted: list[str] = []
         self._live_runs: set[str] = set()
+        # Whether a view's or a proxy's thread may have the turn.
+        self._has_threads = False
         # Replaced whole, so that other threads can read it.
         self.open_intervals: dict[str, Commitment] = {}
 
@@ -196,6 +199,8 @@ class Workspace:
 
     def _publish(self, journal: Journal, interval: str) -> None:
         self.open_intervals = {interval: state.commitment for interval, state in journal.intervals.items()}
+        confined = (each.confinement for each in self.open_intervals.values() if each.confinement)
+        self._has_threads = any(each.workspace == "view" or each.network == "proxy" for each in confined)
         if journal.intervals:
             self.lapses.pulse.start()
         else:
@@ -296,24 +301,22 @@ class Workspace:
             elif real.journal.tail_length:
                 self._snapshot(real)
 
-    def is_quick(self, submission: Submission) -> bool:
-        """Whether committing it means one small write over a small file, with no snapshot and nothing else to scan."""
-        commitment = self.open_intervals.get(submission.interval)
-        if not self._real or not commitment or len(submission.operations) != 1 or not submission.contents:
-            return False
-        # A view's or a proxy's thread may have the turn.
-        confined = (each.confinement for each in self.open_intervals.values() if each.confinement)
-        if any(each.workspace == "view" or each.network == "proxy" for each in confined):
-            return False
-        if not self.worker.is_quiet():
+    def is_quick(self, submissions: Sequence[Submission]) -> bool:
+        """Whether they are a few small writes over small files, with no snapshot due and nothing else to scan."""
+        if not self._real or len(submissions) > _MAX_QUICK or self._has_threads or not self.worker.is_quiet():
             return False
         journal = self._real.journal
-        try:
-            old = journal.tree.entry(join(commitment.prefix, submission.operations[0].path))
-        except Damaged:
-            return False
-        largest = max(submission.contents[0].size, old.size if old else 0)
-        return largest <= INLINE_BYTES and journal.tail_length + 1 < SNAPSHOT_EVERY
+        for submission in submissions:
+            commitment = self.open_intervals.get(submission.interval)
+            if not commitment or len(submission.operations) != 1 or not submission.contents:
+                return False
+            try:
+                old = journal.tree.entry(join(commitment.prefix, submission.operations[0].path))
+            except Damaged:
+                return False
+            if max(submission.contents[0].size, old.size if old else 0) > INLINE_BYTES:
+                return False
+        return journal.tail_length + len(submissions) < SNAPSHOT_EVERY
 
     def poll(self) -> None:
         """Record what the watch has reported."""

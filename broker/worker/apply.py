@@ -65,6 +65,8 @@ class Transaction:
         return [change for change, _ in self._steps]
 
     def close(self) -> None:
+        # They refer back to this object, and would keep its contents until cycles are collected.
+        self._undo.clear()
         while self._files:
             os.close(self._files.pop())
 
