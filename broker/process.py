@@ -45,6 +45,11 @@ def settle() -> None:
     gc.set_threshold(50_000, 20, 100)
 
 
+def give_back_memory() -> None:
+    if hasattr(libc, "malloc_trim"):
+        libc.malloc_trim(0)
+
+
 class _Stderr:
     """A log on a full disk must not fail the work that it tells of."""
 

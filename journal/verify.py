@@ -2,6 +2,7 @@
 
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from hashlib import sha256
 from typing import TypeVar, cast
 
@@ -33,13 +34,14 @@ from journal.paths import path_fault
 from journal.records import OUTSIDE, Baseline, Gap, Granting, Record, Request
 from journal.rules import Rules
 from journal.signatures import Signed, is_signed_by, open_signed
-from journal.tree.excerpt import Excerpt
 from journal.tree.nodes import StoredNode
-from journal.tree.tree import Tree
+from journal.tree.replay import Replaying, replaying_here
 
 T = TypeVar("T")
 # Is shown each record that passed. They are authentic only once `verify` returns, since the seal ties down the last.
 OnRecord = Callable[[Commitment, Record], None]
+# Takes the before-root, its nodes and the number of records.
+StartReplay = Callable[[str, Iterable[StoredNode], int], AbstractContextManager[Replaying]]
 
 
 class Verified(msgspec.Struct, frozen=True):
@@ -64,11 +66,13 @@ class Verified(msgspec.Struct, frozen=True):
         return (self, *self.others)
 
 
-def verify(lines: Iterable[bytes], trust: Trust, on_record: OnRecord | None = None) -> Verified:
+def verify(
+    lines: Iterable[bytes], trust: Trust, on_record: OnRecord | None = None, replaying: StartReplay = replaying_here
+) -> Verified:
     """Raises `BadEvidence` at the first fault."""
     reader = _Reader(lines)
-    first = _verify_interval(reader, trust, on_record)
-    others = tuple(_verify_interval(reader, trust, on_record) for _ in first.commitment.run[1:])
+    first = _verify_interval(reader, trust, on_record, replaying)
+    others = tuple(_verify_interval(reader, trust, on_record, replaying) for _ in first.commitment.run[1:])
     reader.expect_end()
     run = first.commitment.run or (first.commitment.interval,)
     expect("the run's intervals", run, tuple(part.commitment.interval for part in (first, *others)))
@@ -78,7 +82,7 @@ def verify(lines: Iterable[bytes], trust: Trust, on_record: OnRecord | None = No
     return replace(first, others=others)
 
 
-def _verify_interval(reader: "_Reader", trust: Trust, on_record: OnRecord | None) -> Verified:
+def _verify_interval(reader: "_Reader", trust: Trust, on_record: OnRecord | None, replaying: StartReplay) -> Verified:
     header = _read_header(reader)
 
     signed_commitment = reader.read(Signed, "the commitment")
@@ -104,12 +108,13 @@ def _verify_interval(reader: "_Reader", trust: Trust, on_record: OnRecord | None
         )
 
     node_schema = cast("type[StoredNode]", StoredNode)
-    excerpt = Excerpt(reader.read(node_schema, "a node of the before-tree") for _ in range(header.nodes))
+    nodes = (reader.read(node_schema, "a node of the before-tree") for _ in range(header.nodes))
     claims = GrantClaims(commitment, keys)
-    named = _replay(
-        reader, commitment, seal, Tree.at(commitment.before_root, excerpt), claims, bool(header.contents), on_record
-    )
-    expect("the number of nodes in the before-tree", len(excerpt.used), header.nodes)
+    with replaying(commitment.before_root, nodes, seal.chain.length - commitment.chain.length) as replay:
+        named = _follow_window(reader, commitment, seal, replay, claims, bool(header.contents), on_record)
+        after_root, needed = replay.finish()
+    expect("the after-root", after_root, seal.after_root)
+    expect("the number of nodes in the before-tree", needed, header.nodes)
     for _ in range(header.contents):
         _check_content(reader, named)
     return Verified(commitment, seal, proof, signed_seal.key, header.contents, bool(agrees), heard, claims.rows())
@@ -213,16 +218,16 @@ def _check_log(proof: LogProof, seal: Seal, seal_digest: str) -> None:
             raise BadEvidence(f"the proof that the log extends its size {older.size} is not valid")
 
 
-def _replay(
+def _follow_window(
     reader: _Reader,
     commitment: Commitment,
     seal: Seal,
-    tree: Tree,
+    replay: Replaying,
     claims: GrantClaims,
     name_contents: bool,
     on_record: OnRecord | None,
 ) -> set[str]:
-    """Follow the chain from the commitment to the seal, redoing each change. Returns the contents that it names."""
+    """Follow the chain from the commitment to the seal. Returns the contents that it names."""
     try:
         rules = Rules(commitment.authority, commitment.prefix)
     except WrongCall as error:
@@ -245,11 +250,9 @@ def _replay(
                     raise BadEvidence(
                         f"'{change.to if not path_fault(change.path) else change.path}' is no path: {fault}"
                     )
-                tree = tree.apply(change)
-            if tree.root != record.root:
-                expect("the root", tree.root, record.root)
         except (BadEvidence, Denied) as error:
             raise BadEvidence(f"record {seq}: {error}") from None
+        replay.follow(record, data)
         tally.add(commitment.interval, record)
         if on_record:
             on_record(commitment, record)
@@ -257,7 +260,6 @@ def _replay(
             named.update(contents_named(record))
     if chain.head != seal.chain:
         raise BadEvidence(f"the records are not the sealed ones: they end in {chain.hash}, not in {seal.chain.hash}")
-    expect("the after-root", tree.root, seal.after_root)
     expect("the seal's tally", tally, seal.tally)
     expect("the seal's status", tally.status, seal.status)
     return named

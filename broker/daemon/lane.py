@@ -60,6 +60,7 @@ def _parts_of(submissions: list[Submission]) -> Iterator[list[Submission]]:
 class Lane:
     def __init__(self, workspace: Workspace) -> None:
         self.following = trio.CancelScope()
+        self._watching = trio.CancelScope()
         self.workspace = workspace
         self._turn = trio.StrictFIFOLock()
         self._gathering: _Group | None = None
@@ -74,6 +75,7 @@ class Lane:
         self.last_used = trio.current_time()
         with trio.CancelScope(shield=True):
             async with self._turn:
+                self._watching.deadline = min(self._watching.deadline, self.last_used + _RECHECK_SECONDS)
                 return await in_own_thread(work, *arguments)
         raise AssertionError("a shielded scope is never cancelled")
 
@@ -118,7 +120,8 @@ class Lane:
         with self.following:
             while not self.is_idle or trio.current_time() < self.last_used + idle_seconds:
                 # Mounts, postponed files and a lost worker raise no event.
-                with trio.move_on_after(_RECHECK_SECONDS):
+                recheck = self.last_used + idle_seconds if self.is_idle else trio.current_time() + _RECHECK_SECONDS
+                with trio.move_on_at(recheck) as self._watching:
                     await trio.lowlevel.wait_readable(descriptor)
                     await trio.sleep(_WATCH_PAUSE_SECONDS)
                 if self.workspace.open_intervals:

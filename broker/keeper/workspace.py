@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import structlog
 
+from broker import process
 from broker.keeper import recovery
 from broker.keeper.commit import Commit, Item, Submission
 from broker.keeper.home import Home
@@ -357,6 +358,8 @@ class Workspace:
         self._publish(journal, interval)
         self.home.counters.add("sealed", state.tally.status)
         self._detach_if_idle(journal)
+        if state.tally.changes > SNAPSHOT_EVERY:
+            process.give_back_memory()
 
     def _detach_if_idle(self, journal: Journal) -> None:
         if not journal.intervals:

@@ -9,10 +9,9 @@ from pathlib import Path
 from journal.storage import tails
 from journal.storage.contents import INLINE_BYTES
 from journal.storage.deltas import MAX_DELTA_BYTES, Delta
-from journal.storage.durable import write_all
+from journal.storage.durable import copy_all, write_all
 
 _MEMORY_BYTES = 4 << 20
-_COPY_BYTES = 1 << 30
 _HASH_BYTES = 1 << 20
 _MAX_EXTENTS = 4096
 # Below this, a whole version costs no more than the record of a delta.
@@ -56,8 +55,8 @@ class Draft:
         if self._fd < 0:
             self._bytes += os.pread(source, size, 0)
             self.size = len(self._bytes)
-        while self._fd >= 0 and (sent := os.sendfile(self._fd, source, self.size, _COPY_BYTES)):
-            self.size += sent
+        else:
+            self.size = copy_all(self._fd, source)
 
     def catch_up(self, source: int, size: int, sha256: str) -> bool:
         """Become the version in `source` by reading only its end, if others have only appended. All must be saved."""

@@ -339,7 +339,7 @@ class Files:
             if may_fail:
                 raise
         # Its bytes reach a reader from the kernel's cache, with no request.
-        if node.handles > 1 and node in self._readers:
+        if node in self._readers:
             self._note_read(node, next(iter(self._readers[node].values())))
 
     def _send_displaced(self, node: Node, peer: Peer, draft: Draft) -> None:

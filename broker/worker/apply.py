@@ -33,9 +33,8 @@ from broker.worker.watch import Watch
 from journal.entries import Change, Entry, is_folder
 from journal.paths import split, unspell
 from journal.storage.deltas import Delta
-from journal.storage.durable import SyncFailed, sync_data, write_all
+from journal.storage.durable import SyncFailed, copy_all, sync_data, write_all
 
-_COPY_BYTES = 1 << 30
 _NODE_TYPES = {"fifo": stat.S_IFIFO, "socket": stat.S_IFSOCK}
 
 # A new file's descriptor and inode, or the difference to make in place.
@@ -109,9 +108,7 @@ class Transaction:
         if isinstance(content, bytes):
             write_all(file, content)
         else:
-            offset = 0
-            while sent := os.sendfile(file, content, offset, _COPY_BYTES):
-                offset += sent
+            copy_all(file, content, will_be_synced=True)
         if change.before and in_place:
             # As an editor does, keep the owner where the kernel lets us.
             with suppress(OSError):

@@ -9,7 +9,7 @@ from journal.storage import durable
 from journal.storage.deltas import Delta
 
 INLINE_BYTES = 256 << 10
-_READ_BYTES = 1 << 20
+_READ_BYTES, _WRITEBACK_BYTES = 1 << 20, 8 << 20
 
 
 class Incoming:
@@ -19,7 +19,7 @@ class Incoming:
         self._spool = spool
         self._inline_bytes = inline_bytes
         self._hash = hashlib.sha256()
-        self._fd = -1
+        self._fd, self._on_its_way = -1, 0
         self.kept = True
         self.data = b""
         self.path: Path | None = None
@@ -76,6 +76,9 @@ class Incoming:
                 self._fd = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o400)
             durable.write_all(self._fd, self.data, self.size - len(self.data))
             self.data = b""
+            if self.size - self._on_its_way >= _WRITEBACK_BYTES:
+                durable.start_writeback(self._fd, self._on_its_way, self.size - self._on_its_way)
+                self._on_its_way = self.size
 
     def finish(self) -> None:
         self.sha256 = self._hash.hexdigest()

@@ -7,6 +7,7 @@ from pathlib import Path
 from journal.libc import libc
 
 _START_WRITING = 2
+_COPY_BYTES = 8 << 20
 
 
 class SyncFailed(OSError):
@@ -23,6 +24,16 @@ def write_all(fd: int, data: bytes | bytearray, offset: int = 0) -> None:
 def start_writeback(fd: int, offset: int, length: int) -> None:
     """Not durable either, but the next sync has less to wait for."""
     libc.sync_file_range(fd, ctypes.c_int64(offset), ctypes.c_int64(length), _START_WRITING)
+
+
+def copy_all(target: int, source: int, *, will_be_synced: bool = False) -> int:
+    """To where `target` stands. Returns the size."""
+    size = 0
+    while sent := os.sendfile(target, source, size, _COPY_BYTES):
+        if will_be_synced and sent == _COPY_BYTES:
+            start_writeback(target, size, sent)
+        size += sent
+    return size
 
 
 def sync_data(fd: int) -> None:

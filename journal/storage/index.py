@@ -105,7 +105,8 @@ class Index:
         self._db.commit()
 
     def shrink(self) -> None:
-        """After a flush. A long write-ahead log saves time in a burst, and between bursts only takes room."""
+        """After a flush. A full cache and a long write-ahead log save time in a burst, and then only take room."""
+        self._db.execute("PRAGMA shrink_memory")
         # All is in that log already, so a full disk loses nothing here.
         with suppress(OSError, sqlite3.OperationalError):
             if self._log.stat().st_size > _IDLE_LOG_BYTES:

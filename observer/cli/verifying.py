@@ -27,6 +27,7 @@ from observer.cli.exits import REFUSED, UNDECIDABLE, YES
 from observer.cli.output import plural
 from observer.cli.progress import Working
 from observer.cli.report import Report
+from observer.cli.second_core import replaying
 from observer.cli.summaries import counts_text
 
 _MAX_PROBE_BYTES = 16 << 20
@@ -111,7 +112,7 @@ def _verify_bundle(arguments: Namespace, lines: Iterator[bytes]) -> int:
         )
     trust = read_json(arguments.trust, Trust, "trust file")
     kept: list[bytes] = []
-    verified = verify(_keeping_a_probe(lines, kept), trust)
+    verified = verify(_keeping_a_probe(lines, kept), trust, replaying=replaying)
     if not verified.meets_pinned_head and (agrees := heads_agree(verified.proof, trust, arguments.proof)) is not None:
         if not agrees:
             raise BadEvidence("the log has forked: the bundle's head, the pinned one and the proof cannot all be true")

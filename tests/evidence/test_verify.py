@@ -1,4 +1,5 @@
 import json
+import sys
 from pathlib import Path
 
 import msgspec
@@ -8,17 +9,35 @@ from msgspec.structs import replace
 from broker.keeper import commit, plan
 from broker.protocol.operations import Chmod, Link, Mkdir, Remove, Rename
 from journal.entries import Change, Entry
-from journal.errors import BadEvidence
+from journal.errors import BadEvidence, ObserverError
 from journal.intervals import Tally
 from journal.log.heads import Trust
 from journal.records import OUTSIDE, Baseline, Gap
 from journal.rules import Rules
 from journal.verify import verify
+from observer.cli import second_core
 from tests.support import reference
 
 VECTORS = Path(__file__).parents[1] / "vectors"
 FROZEN = (VECTORS / "bundle-v1.jsonl").read_bytes()
 TRUST = msgspec.json.decode((VECTORS / "trust-v1.json").read_bytes(), type=Trust)
+
+
+def in_another_process(before_root, nodes, _records):
+    return second_core.elsewhere(before_root, nodes)
+
+
+def test_a_replay_in_another_process_agrees_and_needs_every_node():
+    lines = FROZEN.splitlines(keepends=True)
+    assert verify(lines, TRUST, replaying=in_another_process) == verify(lines, TRUST)
+    with pytest.raises(BadEvidence, match="lacks the node"):
+        verify(lines, TRUST, replaying=lambda root, nodes, _: second_core.elsewhere(root, list(nodes)[1:]))
+
+
+def test_a_replay_whose_process_says_nothing_is_no_success(monkeypatch):
+    monkeypatch.setattr(sys, "executable", "/bin/true")
+    with pytest.raises(ObserverError, match="ended without an answer"):
+        verify(FROZEN.splitlines(), TRUST, replaying=in_another_process)
 
 
 def test_the_frozen_bundle_verifies_here_and_by_the_format_page():
@@ -87,6 +106,8 @@ class TestAKeyHolderWhoLies:
         rig.workspace.seal(rig.interval)
         with pytest.raises(BadEvidence, match=why):
             verify(rig.bundle(), rig.home.log.trust())
+        with pytest.raises(BadEvidence, match=why):
+            verify(rig.bundle(), rig.home.log.trust(), replaying=in_another_process)
 
     def test_a_change_that_no_record_names(self, rig):
         real = rig.open().workspace._real

@@ -460,9 +460,10 @@ def test_a_writer_that_never_pauses_reaches_the_real_tree(site):
         wait_for(lambda: (site.workspace / "log").exists() and (site.workspace / "log").stat().st_size > 200)
 
 
-def test_a_reader_that_follows_a_file_is_recorded_with_each_version(site):
+@pytest.mark.parametrize("first", ["true", "cat <&7"])
+def test_a_reader_that_follows_a_file_is_recorded_with_each_version(site, first):
     site.host("echo old > f")
-    site.agent("exec 7< f; echo new >> f; cat <&7")
+    site.agent(f"exec 7< f; {first}; echo new >> f; cat <&7")
     assert [row["sha256"] for row in site.json("show")["reads"]] == [digest("old\n"), digest("old\nnew\n")]
 
 
