@@ -1,13 +1,10 @@
 """Reading the files that people write or pass around."""
 
-import os
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable
 from typing import TypeVar
 
 import msgspec
 
-from journal.bundle import MAX_LINE_BYTES, check_size
 from journal.errors import WrongCall
 
 T = TypeVar("T")
@@ -36,10 +33,3 @@ def read_with(path: str, what: str, parse: Callable[[str], T]) -> T:
         raise WrongCall(f"the {what} {path} is not UTF-8 text: save it as UTF-8") from None
     except (ValueError, RecursionError) as error:
         raise WrongCall(f"{path} is not a valid {what}: {error}") from None
-
-
-def lines_in(path: str) -> Iterator[bytes]:
-    """Of a bundle, where `-` is standard input."""
-    with open(0 if path == "-" else path, "rb") as file:
-        check_size(os.fstat(file.fileno()).st_size)
-        yield from iter(partial(file.readline, MAX_LINE_BYTES + 1), b"")

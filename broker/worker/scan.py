@@ -8,7 +8,8 @@ from broker import git_index
 from broker.protocol.replies import Progress
 from broker.seam import Findings, Listing
 from broker.worker.cache import Folder, Seen, is_racy, stamp_of
-from broker.worker.folders import FOLDER_FLAGS, OPAQUE, VANISHED, read_ahead, read_entry, staged_in_index
+from broker.worker.folders import FOLDER_FLAGS, OPAQUE, VANISHED, open_file, read_ahead, read_entry, staged_in_index
+from broker.worker.hashing import LARGE_BYTES, Hashing
 from broker.worker.watch import Watch
 from journal.entries import Entry
 from journal.paths import can_hold_names, join, spell, unspell
@@ -32,6 +33,7 @@ class Scan:
         self._watch = watch
         self._relinked = relinked
         self._complete = False
+        self._hashing: Hashing | None = None
         self._findings = Findings()
         self._progress = progress
 
@@ -43,7 +45,9 @@ class Scan:
 
     def everything(self, *, complete: bool) -> None:
         self._complete = complete
-        self._visit(self._top, self._top_fd, "", None, complete)
+        with Hashing() as self._hashing:
+            self._visit(self._top, self._top_fd, "", None, complete)
+        self._hashing = None
 
     def only(self, paths: Iterable[str], prompted: Iterable[str]) -> None:
         wanted = _Wanted()
@@ -93,6 +97,8 @@ class Scan:
             status = os.stat(raw, dir_fd=fd, follow_symlinks=False)
             if stat.S_ISDIR(status.st_mode) and self._enter(folder, fd, listing, name, status, wanted):
                 return
+            if known is None and status.st_size > LARGE_BYTES and self._hash_later(folder, fd, listing, name, status):
+                return
             stamp = stamp_of(status)
             if isinstance(known, Seen) and known.stamp == stamp and not known.racy and not prompted:
                 seen = known
@@ -121,6 +127,25 @@ class Scan:
             self._findings.opaque.append(join(listing.folder, name))
         elif seen.entry.type in _ENDPOINTS:
             self._findings.endpoints.append(join(listing.folder, name))
+
+    def _hash_later(self, folder: Folder, fd: int, listing: Listing, name: str, status: os.stat_result) -> bool:
+        """For a new file. The cache lacks it until then, so a scan that fails leaves nothing half known."""
+        is_plain = stat.S_ISREG(status.st_mode) and not git_index.is_index(join(listing.folder, name))
+        if not is_plain or not self._hashing or not self._hashing.has_room():
+            return False
+        racy = is_racy(status)
+        try:
+            file, _ = open_file(fd, unspell(name))
+        except PermissionError:
+            return False
+
+        def take(entry: Entry) -> None:
+            self._progress.files += 1
+            self._progress.bytes += entry.size
+            self._replace(folder, listing, name, Seen(entry, stamp_of(status), racy))
+
+        self._hashing.start(file, status, take)
+        return True
 
     def _renew(self, folder: Folder, fd: int, listing: Listing, name: str, seen: Seen, prompted: bool) -> None:
         known = folder.children.get(name)

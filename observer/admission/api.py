@@ -6,9 +6,10 @@ from typing import Any
 
 import msgspec
 
+from journal.bundle_files import lines_in
 from journal.constraints import Constraints
 from journal.errors import WrongCall
-from journal.files import lines_in, read_json, read_toml
+from journal.files import read_json, read_toml
 from journal.log.heads import Trust
 from journal.verify import verify
 from observer.admission import gate

@@ -5,7 +5,8 @@ from argparse import Namespace
 from msgspec.structs import asdict
 
 from journal import clock
-from journal.files import lines_in, read_json
+from journal.bundle_files import lines_in
+from journal.files import read_json
 from journal.log.heads import Head, Trust
 from journal.verify import verify
 from observer.admission import published

@@ -13,8 +13,8 @@ import msgspec
 from broker.protocol.address import default_home
 from broker.protocol.replies import Row
 from journal import forensic_keys
+from journal.bundle_files import lines_in
 from journal.errors import Refused, WrongCall
-from journal.files import lines_in
 from journal.paths import below
 from journal.receipts.spelling import prefixed_hash
 from journal.revealing import Found, Revealed, concealed_in, reveal

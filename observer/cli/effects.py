@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from broker.protocol.replies import Row
 from journal.paths import join, split
@@ -14,14 +15,13 @@ _GROUPS = ("added", "changed", "removed", "transient")
 _Version = tuple[str, str | None, str | None]  # type, digest or target, mode
 
 
-@dataclass(slots=True)
-class _Thing:
+class _Thing(Struct):
     """A file or folder that the run has touched or passed through. `origin` is its path before the run, if any."""
 
     origin: str | None
     first: _Version | None = None
     last: _Version | None = None
-    inside: "dict[str, _Thing]" = field(default_factory=dict)
+    inside: "dict[str, _Thing]" = {}
 
     def child(self, name: str, version: _Version | None = None) -> "_Thing":
         if name not in self.inside:

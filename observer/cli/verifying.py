@@ -9,9 +9,10 @@ from itertools import chain, islice
 from msgspec.structs import replace
 
 from journal import clock
+from journal.bundle_files import lines_in
 from journal.coverage import coverage_of
 from journal.errors import BadEvidence, WrongCall
-from journal.files import lines_in, read_json
+from journal.files import read_json
 from journal.grant_claims import BrokenGrant, ClaimRow
 from journal.intervals import LIMITS_OF_CLAIM
 from journal.log.heads import Trust, unhex

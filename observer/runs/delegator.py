@@ -6,7 +6,6 @@ import signal
 import socket
 import sys
 import time
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
@@ -49,7 +48,7 @@ def _as_child(work: Callable[[], None], kept: list[int]) -> NoReturn:
             os.dup2(null, fd, inheritable=fd < 2)
         work()
     except Exception:
-        traceback.print_exc(file=sys.stderr)
+        sys.excepthook(*sys.exc_info())
     finally:
         os._exit(0)
 

@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -32,8 +32,7 @@ RUN_SOCKET = "/run/observer/broker.sock"
 _GIT_SETTINGS = ("user.name", "user.email", "init.defaultbranch", "core.autocrlf")
 
 
-@dataclass(frozen=True)
-class RunPlan:
+class RunPlan(NamedTuple):
     request: Open
     blueprint: Blueprint
     # For each view, the folders in it that something else is mounted on.
