@@ -2,18 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import trio
 
+from broker.daemon.threads import briefly_in_thread, in_own_thread
 from broker.keeper.commit import Submission
 from broker.keeper.workspace import Workspace
 from broker.protocol.replies import Result
 from journal.errors import ObserverError
-
-if TYPE_CHECKING:
-    from outcome import Outcome
 
 T = TypeVar("T")
 
@@ -22,23 +19,6 @@ _MAX_OPERATIONS_PER_COMMIT = 2000
 # Lets a burst of events gather, and keeps the broker's own events from waking it for each write.
 _WATCH_PAUSE_SECONDS = 0.05
 _RECHECK_SECONDS = 1
-_INSTANT_SECONDS = 0.003
-
-
-async def in_own_thread(work: Callable[..., T], *arguments: object) -> T:
-    """For a lane or a run, whose number is limited. In a shared pool, one user's stuck work would hold up all."""
-    return await trio.to_thread.run_sync(work, *arguments, limiter=trio.CapacityLimiter(1))
-
-
-async def _briefly_in_thread(work: Callable[..., T], *arguments: object) -> T:
-    """Waiting right here is quicker than being woken through the event loop, and holds that up for only an instant."""
-    outcomes: SimpleQueue[Outcome[T]] = SimpleQueue()
-    trio.lowlevel.start_thread_soon(partial(work, *arguments), outcomes.put)
-    try:
-        outcome = outcomes.get(timeout=_INSTANT_SECONDS)
-    except Empty:
-        outcome = await in_own_thread(outcomes.get)
-    return outcome.unwrap()
 
 
 class _Group(NamedTuple):
@@ -108,8 +88,10 @@ class Lane:
                 # A trip to a thread costs as much as the sync, and it would fight this one for the interpreter.
                 if self.workspace.is_quick(part):
                     self.workspace.commit(part)
+                elif alone:
+                    await briefly_in_thread(partial(self.workspace.commit, part))
                 else:
-                    await (_briefly_in_thread if alone else in_own_thread)(self.workspace.commit, part)
+                    await in_own_thread(self.workspace.commit, part)
         finally:
             self._turn.release()
             group.committed.set()

@@ -8,7 +8,8 @@ import trio
 
 from broker.daemon.access import Access
 from broker.daemon.allowance import MAX_LOADED_WORKSPACES, MAX_OPEN_INTERVALS, Allowances
-from broker.daemon.lane import Lane, in_own_thread
+from broker.daemon.lane import Lane
+from broker.daemon.threads import in_own_thread
 from broker.daemon.tidying import Tidier
 from broker.daemon.witnesses import Witnesses
 from broker.keeper.home import Home

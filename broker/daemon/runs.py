@@ -13,10 +13,10 @@ from msgspec.structs import replace
 
 from broker.daemon.connection import Connection
 from broker.daemon.delegating import Delegator, Tickets
-from broker.daemon.lane import in_own_thread
 from broker.daemon.listening import Listener
 from broker.daemon.registry import Registry
 from broker.daemon.run_session import Part, RunSession
+from broker.daemon.threads import in_own_thread
 from broker.keeper.opening import Opening
 from broker.keeper.recorder import IntervalRecorder
 from broker.protocol.replies import Summary

@@ -6,7 +6,8 @@ from contextlib import closing
 import structlog
 import trio
 
-from broker.daemon.lane import Lane, in_own_thread
+from broker.daemon.lane import Lane
+from broker.daemon.threads import in_own_thread
 from broker.keeper.collecting import Collection, is_overdue, pack_large
 from broker.protocol.collecting import Collect, Collected
 from journal.errors import ObserverError

@@ -10,6 +10,7 @@ import struct
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -17,6 +18,7 @@ import structlog
 from msgspec import msgpack
 
 from broker.awake import stay_awake_for
+from broker.descriptors import receive
 from broker.privilege.calls import Signature, signatures
 from broker.protocol.replies import Failure
 from broker.seam import Descriptor, WorkerLost
@@ -26,8 +28,12 @@ from journal.storage.durable import SyncFailed
 MAX_MESSAGE_BYTES = 256 << 20
 _MAX_DESCRIPTORS, _DESCRIPTORS_PER_SEND = 4096, 250
 _RECEIVE_BYTES = 1 << 18
+# Long enough for the keeper's sync.
+_AWAKE_TIMES = 3
 _HEADER = struct.Struct("=BBHI")  # kind, length of the name, descriptors, length of the payload
 _CALL, _NOTICE, _RESULT, _SYSTEM_ERROR, _ERROR, _RIGHTS = range(6)
+_TOO_MUCH = "sent more than the limit for one message: is the workspace too large?"
+_CUT_SHORT = int(socket.MSG_CTRUNC)
 _encode = msgpack.Encoder().encode
 
 log = structlog.get_logger()
@@ -43,6 +49,8 @@ class Channel:
         self._calls, self._answers, self.server = signatures(calls), signatures(answers), server
         self._poll = select.poll()
         self._poll.register(sock, select.POLLIN)
+        self._look = partial(self._poll.poll, 0)
+        self._look = partial(self._poll.poll, 0)
         self._unsent: list[bytes] = []
         self._received = bytearray()
         self._descriptors: deque[int] = deque()
@@ -97,14 +105,15 @@ class Channel:
                 self.answer_next()
 
     def _post(self, kind: int, name: str, signature: Signature, arguments: Sequence[object]) -> None:
-        values, passed = list(arguments), list[int]()
+        values = list(arguments)
+        passed: list[int] = []
         for position, exchange in signature.in_arguments:
             values[position] = exchange(values[position], _giver(passed))
         self._add(kind, values, passed, name)
 
     def _add(self, kind: int, value: object, passed: Sequence[int] = (), name: str = "") -> None:
         payload = _encode(value)
-        for start in range(0, len(passed), _DESCRIPTORS_PER_SEND):
+        for start in range(0, len(passed), _DESCRIPTORS_PER_SEND) if passed else ():
             self.flush()
             self._send(_HEADER.pack(_RIGHTS, 0, 0, 0), passed[start : start + _DESCRIPTORS_PER_SEND])
         self._unsent += (_HEADER.pack(kind, len(name), len(passed), len(payload)) + name.encode(), payload)
@@ -126,39 +135,38 @@ class Channel:
         self.flush()
         held = self._received
         while True:
-            if len(held) >= _HEADER.size:
-                kind, name_length, count, length = _HEADER.unpack_from(held)
-                if length > MAX_MESSAGE_BYTES or len(self._descriptors) > _MAX_DESCRIPTORS:
-                    raise self._lost("sent more than the limit for one message: is the workspace too large?")
-                start = _HEADER.size + name_length
-                if len(held) >= start + length:
-                    message = (
-                        kind,
-                        bytes(held[_HEADER.size : start]),
-                        count,
-                        bytes(memoryview(held)[start : start + length]),
-                    )
-                    del held[: start + length]
-                    if kind != _RIGHTS:
-                        return message
-                    continue
-            self._receive()
+            while len(held) < _HEADER.size:
+                self._receive()
+            kind, name_length, count, length = _HEADER.unpack_from(held)
+            if length > MAX_MESSAGE_BYTES:
+                raise self._lost(_TOO_MUCH)
+            start = _HEADER.size + name_length
+            while len(held) < start + length:
+                self._receive()
+            name, payload = bytes(held[_HEADER.size : start]), bytes(memoryview(held)[start : start + length])
+            del held[: start + length]
+            if kind != _RIGHTS:
+                return kind, name, count, payload
 
     def _receive(self) -> None:
         try:
-            stay_awake_for(lambda: self._poll.poll(0))
-            data, descriptors, flags, _ = socket.recv_fds(self._socket, _RECEIVE_BYTES, _DESCRIPTORS_PER_SEND)
+            stay_awake_for(self._look)
+            data, descriptors, flags = receive(self._socket, _RECEIVE_BYTES)
         except OSError:
             raise self._lost("has ended") from None
         self._descriptors += descriptors
-        if not data or flags & socket.MSG_CTRUNC:
+        if not data or flags & _CUT_SHORT:
             raise self._lost("is out of descriptors" if data else "has ended")
+        if len(self._descriptors) > _MAX_DESCRIPTORS:
+            raise self._lost(_TOO_MUCH)
         self._received += data
 
     def _answer(self, kind: int, asked: bytes, count: int, payload: bytes) -> None:
         name = asked.decode(errors="replace")
         self._require(name in self._answers)
-        signature, taken, given = self._answers[name], list[int](), list[int]()
+        signature = self._answers[name]
+        taken: list[int] = []
+        given: list[int] = []
         try:
             values = list(self._decode(signature.decode_arguments, payload))
             for position, exchange in signature.in_arguments:

@@ -5,7 +5,6 @@ The parent chooses no path that the host would mount, and no variable that a pro
 
 import hashlib
 import os
-from dataclasses import replace as with_changes
 
 from msgspec.structs import replace
 
@@ -56,8 +55,7 @@ def plan_delegate(parent: RunPlan, allowed: Open, start: Start) -> RunPlan:
         own_network=launch.network != "open",
         ports=[*([PROXY_PORT] if launch.hosts else []), *launch.forward],
     )
-    return with_changes(
-        parent,
+    return parent._replace(
         request=replace(allowed, launch=launch, command=start.command, ticket=start.ticket),
         blueprint=blueprint,
         profile=profile,
