@@ -89,7 +89,7 @@ class Stage:
     def command(self, *arguments: str | Path, name: str = "") -> Cost:
         return self.measure(f"`{name or ' '.join(map(str, arguments))}`", partial(observer, *arguments, cwd=self.tree))
 
-    def run(self, name: str, *agent: str | int, places: tuple[str, ...] = ("",)) -> Cost:
+    def run(self, name: str, *agent: str | int, places: tuple[str, ...] = ("",), options: tuple[str, ...] = ()) -> Cost:
         """One agent for each of `places`, all at once."""
 
         def everywhere(top: Path, *launcher: str) -> None:
@@ -101,7 +101,7 @@ class Stage:
                 list(pool.map(start, places))
 
         quiet = ("sh", "-c", 'said=$("$@" 2>&1) || { echo "$said" >&2; exit 1; }', "sh")
-        ours = partial(everywhere, self.tree, *quiet, OBSERVER, "run", "--")
+        ours = partial(everywhere, self.tree, *quiet, OBSERVER, "run", *options, "--")
         return self.measure(name, ours, partial(everywhere, self.plain, *quiet))
 
 
@@ -126,7 +126,7 @@ def _npm(stage: Stage, files: int) -> Iterator[Cost]:
     trust.write_bytes(observer("trust", cwd=stage.tree))
     observer("admit", "--init", "--store", store, "--trust", trust, cwd=stage.tree)
     install = 'npm install --offline --no-audit --no-fund --cache "${c:=$(mktemp -d)}" && rm -r "$c"'
-    yield stage.run("`npm install`", "sh", "-c", install)
+    yield stage.run("`npm install`", "sh", "-c", install, options=("--attest",))
     for form in _FORMATS:
         yield command("export", "--format", form, "-o", stage.folder / form, name=f"export --format {form}")
     yield command("verify", stage.folder / "bundle", "--trust", trust, name="verify")

@@ -11,7 +11,7 @@ from isolation.inspection import ON_HOST
 from journal.errors import Refused, WrongCall
 from journal.paths import below, path_fault
 from journal.records import Peer
-from journal.storage.logstore import Place
+from journal.storage.catalogue import Place
 
 
 class Access:

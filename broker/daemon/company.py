@@ -10,8 +10,8 @@ from broker.keeper.looking_back.actions import agent_of
 from broker.protocol.graph import Participant, Role
 from journal.intervals import Commitment, Seal
 from journal.storage.archive import commitment_in, seal_in
+from journal.storage.catalogue import Catalogue, Logged, Place
 from journal.storage.frames import Kind
-from journal.storage.logstore import Logged, LogStore, Place
 
 _PAGE = 100
 
@@ -30,15 +30,17 @@ class Member(NamedTuple):
 class Company:
     """What the peer may not read, what a failed launch never opened and what was retired is passed over."""
 
-    def __init__(self, log: LogStore, is_visible: Callable[[Logged], bool], chain: Callable[[Place], Readable]) -> None:
-        self._log, self._is_visible = log, is_visible
+    def __init__(
+        self, catalogue: Catalogue, is_visible: Callable[[Logged], bool], chain: Callable[[Place], Readable]
+    ) -> None:
+        self._catalogue, self._is_visible = catalogue, is_visible
         # Each chain is read up to one end throughout.
         self.chain = cache(chain)
         self.has_chain = cache(self._has_chain)
         self._known: dict[str, Member | None] = {}
 
     def _has_chain(self, place: Place) -> bool:
-        logged = self._log.last_of_chain(place)
+        logged = self._catalogue.last_of_chain(place)
         return logged is not None and self._is_visible(logged)
 
     def members(self, intervals: Iterable[str]) -> list[Member]:
@@ -46,7 +48,7 @@ class Company:
         for interval in wanted:
             if interval not in self._known:
                 self._known[interval] = None
-                for logged in self._log.commitments(interval, 1, self._is_visible):
+                for logged in self._catalogue.commitments(interval, 1, self._is_visible):
                     by_chain[logged.place].append(logged)
         for place, found in by_chain.items():
             self._load(self.chain(place), found)
@@ -84,25 +86,25 @@ class Company:
         if commitment.authority.parent:
             yield commitment.authority.parent.interval
         if commitment.confinement:
-            sealed = self._log.number_of("seal", commitment.interval)
-            meanwhile = self._log.commitments_on(logged.place, logged.number + 1, sealed)
+            sealed = self._catalogue.number_of("seal", commitment.interval)
+            meanwhile = self._catalogue.commitments_on(logged.place, logged.number + 1, sealed)
             for other in self.members(each.leaf.interval for each in meanwhile):
                 if (parent := other.commitment.authority.parent) and parent.actor == commitment.actor:
                     yield other.commitment.interval
 
     def latest(self, workspace: Place, most: int | None, since: str | None) -> Iterator[str]:
-        page, count = self._log.commitments_in(workspace, _PAGE, self._is_visible), 0
+        page, count = self._catalogue.commitments_in(workspace, _PAGE, self._is_visible), 0
         while page:
             for member in self.members(each.leaf.interval for each in page):
                 if count == most or member.commitment.time < (since or ""):
                     return
                 count += 1
                 yield member.commitment.interval
-            page = self._log.commitments_before(workspace, page[-1].leaf.interval, _PAGE, self._is_visible)
+            page = self._catalogue.commitments_before(workspace, page[-1].leaf.interval, _PAGE, self._is_visible)
 
     def length_when(self, chain: Place, leaf: int) -> int:
         """Of a chain that had no open interval when the log got this leaf."""
-        following = self._log.commitments_on(chain, leaf, None, 1)
+        following = self._catalogue.commitments_on(chain, leaf, None, 1)
         if not following:
             return self.chain(chain).length
         return next((member.window.start for member in self.members([following[0].leaf.interval])), 0)

@@ -15,7 +15,6 @@ import trio
 from broker.awake import stay_awake_for
 from broker.daemon.allowance import SMALL_BYTES, Allowances
 from broker.daemon.slots import SLOTS
-from broker.descriptors import receive
 from broker.protocol.framing import FrameBuffer, ProtocolError, frame
 from broker.protocol.replies import Progress, Reply
 from broker.protocol.requests import MAX_FORWARDED
@@ -29,6 +28,8 @@ _CREDENTIALS = struct.Struct("iII")
 _RECEIVE_BYTES = 1 << 17
 _TURN_SECONDS = 0.005
 _MAX_DESCRIPTORS = 3 + MAX_FORWARDED
+# With less room, the kernel would close the rest itself, in this thread.
+_DESCRIPTORS_PER_MESSAGE = 253
 # While others wait for its slot, a peer may be silent for this long, and for less the more they are.
 _SILENT_SECONDS, _CHECK_SECONDS, _SLOW_SECONDS = 3, 0.05, 10
 
@@ -165,7 +166,7 @@ class Connection:
         # Reading past a large frame's end would keep the slot for the frames after it.
         wanted = max(SMALL_BYTES, min(_RECEIVE_BYTES, self._frames.announced - len(self._frames)))
         try:
-            data, descriptors, _ = receive(self._socket, wanted)
+            data, descriptors, _, _ = socket.recv_fds(self._socket, wanted, _DESCRIPTORS_PER_MESSAGE)
         except BlockingIOError:
             return
         except OSError:

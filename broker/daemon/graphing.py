@@ -16,7 +16,7 @@ from broker.protocol.graph import Action, Participant, Role
 from journal.paths import ancestors, below, join, split
 from journal.records import Record
 from journal.storage.archive import decode_record
-from journal.storage.logstore import Place
+from journal.storage.catalogue import Place
 
 # Agents share a folder in order to meet there, so its files are followed through this many changes each way.
 MAX_SHARED_CHANGES = 8

@@ -171,7 +171,9 @@ class MainSession(ReviewSession):
         chain = self._access.place_of(self.peer, request.workspace)
         if chain.owner is None:
             self._access.require_operator(self.peer)
-        if not await self._in_thread(self.home.folder_of(chain).exists) and not self.home.log.last_of_chain(chain):
+        if not await self._in_thread(self.home.folder_of(chain).exists) and not self.home.log.catalogue.last_of_chain(
+            chain
+        ):
             raise Refused(f"{request.workspace} has no history, so there is nothing to retire")
         lane = await self._registry.lane(chain)
         await lane.call(lane.workspace.retire)

@@ -80,7 +80,9 @@ class _OnTheHost(ReadingSession):
         summary = (await self._describe(request.workspace, request.interval)).summary
         interval = _first_of_run(summary)
         # Sharing one workspace with a run gives no sight of its others, which its notes speak of.
-        if interval != summary.id and not self.home.log.commitments(interval, 1, self._registry.visible_to(self.peer)):
+        if interval != summary.id and not self.home.log.catalogue.commitments(
+            interval, 1, self._registry.visible_to(self.peer)
+        ):
             return await self._stream(Noted(summary.id), iter(()))
         sidecar = _desk_of(self.home, summary.authority.principal).sidecar
         overflowed, pieces = await self._in_thread(sidecar.read, interval)
@@ -89,7 +91,7 @@ class _OnTheHost(ReadingSession):
     async def _delete(self, request: DeleteNotes) -> Deleted:
         if request.all:
             place = self._access.place_of(self.peer, request.workspace)
-            found = await self._in_thread(self.home.log.commitments_in, place, None)
+            found = await self._in_thread(self.home.log.catalogue.commitments_in, place, None)
         else:
             summary = (await self._describe(request.workspace, request.interval)).summary
             found = [await self._in_thread(self._registry.find, self.peer, request.workspace, _first_of_run(summary))]

@@ -22,7 +22,7 @@ from journal.bundle import check_size
 from journal.errors import Refused, WrongCall
 from journal.paths import path_fault
 from journal.storage.archive import Archive, pieces
-from journal.storage.logstore import Logged
+from journal.storage.catalogue import Logged
 
 _SUMMARIES_PER_TURN = 200
 
@@ -70,22 +70,22 @@ class ReadingSession(Session):
 
     def _with_witnessing(self, summary: Summary) -> Summary:
         witnesses = self._registry.witnesses
-        seal = self.home.log.number_of("seal", summary.id) if witnesses.settings.witnesses else None
+        seal = self.home.log.catalogue.number_of("seal", summary.id) if witnesses.settings.witnesses else None
         return replace(summary, witnessing=witnesses.verdict_on(seal))
 
     async def _log(self, request: requests.Log) -> Done:
-        place, log_store = self._access.place_of(self.peer, request.workspace), self.home.log
+        place, catalogue = self._access.place_of(self.peer, request.workspace), self.home.log.catalogue
         is_visible, limit = self._registry.visible_to(self.peer), None if request.paths else request.limit
         if fault := next(filter(None, map(path_fault, request.paths)), None):
             raise WrongCall(f"a path is not in the workspace: {fault}")
 
         def listing() -> list[Logged]:
             if request.among is not None:
-                named = (each for interval in request.among for each in log_store.commitments(interval, 1, is_visible))
+                named = (each for interval in request.among for each in catalogue.commitments(interval, 1, is_visible))
                 return [each for each in named if each.workspace == request.workspace]
             if request.before:
-                return log_store.commitments_before(place, request.before, limit, is_visible)
-            return log_store.commitments_in(place, limit, is_visible)
+                return catalogue.commitments_before(place, request.before, limit, is_visible)
+            return catalogue.commitments_in(place, limit, is_visible)
 
         found = await self._in_thread(listing)
         summaries: list[Summary] = []
@@ -106,7 +106,9 @@ class ReadingSession(Session):
         """The interval, or all the intervals of its run. Those that a failed launch never opened are left out."""
         asked = await self._describe(workspace, selector)
         is_visible = self._registry.visible_to(self.peer)
-        opened = (interval for interval in asked.summary.run if self.home.log.commitments(interval, 1, is_visible))
+        opened = (
+            interval for interval in asked.summary.run if self.home.log.catalogue.commitments(interval, 1, is_visible)
+        )
         return [await self._describe(workspace, interval) for interval in opened] or [asked]
 
     async def _show(self, request: requests.Show) -> Done:
@@ -131,7 +133,7 @@ class ReadingSession(Session):
         declared = first.authority.declaration
         since = [*request.since, declared.log_size if declared else 0]
         ids, witnesses = [part.summary.id for part in parts], self._registry.witnesses
-        await witnesses.wait_for(max(self.home.log.number_of("seal", interval) or 0 for interval in ids))
+        await witnesses.wait_for(max(self.home.log.catalogue.number_of("seal", interval) or 0 for interval in ids))
         proofs = await self._in_thread(lambda: list(map(witnesses.attach, self.home.log.prove_all(ids, since))))
         parts = [part._replace(summary=self._with_witnessing(part.summary)) for part in parts]
 
@@ -175,11 +177,11 @@ class ReadingSession(Session):
         while parent := top.summary.authority.parent:
             top = await self._describe(workspace, parent.interval)
         agents = []
-        for first in await self._in_thread(log.family_of, top.summary.id):
+        for first in await self._in_thread(log.catalogue.family_of, top.summary.id):
             parts = await self._describe_run(workspace, first)
             _require_sealed(parts)
             # Else this reader would get another chain under the same id than one who sees it all.
-            if len(parts) < sum(bool(log.commitments(interval, 1)) for interval in parts[0].summary.run):
+            if len(parts) < sum(bool(log.catalogue.commitments(interval, 1)) for interval in parts[0].summary.run):
                 raise Refused(f"the run of interval {first} has workspaces whose history you may not read")
             agents.append(parts)
         stored = [[part.stored for part in parts] for parts in agents]
@@ -214,7 +216,7 @@ class ReadingSession(Session):
         if request.workspace:
             chains = [(await self._in_thread(self._registry.find, self.peer, request.workspace, "")).place]
         else:
-            every = await self._in_thread(self.home.log.chains)
+            every = await self._in_thread(self.home.log.catalogue.chains)
             chains = [chain for chain in every if self._access.may_read(self.peer, chain)]
         results = [Checked("", problems=await self._in_thread(fsck.check_log, self.home))]
         for chain in chains:

@@ -20,7 +20,7 @@ from journal.errors import Busy, ObserverError, Refused, WrongCall
 from journal.intervals import Commitment
 from journal.paths import below, spell
 from journal.records import Peer
-from journal.storage.logstore import Logged, Place
+from journal.storage.catalogue import Logged, Place
 
 _UNLOAD_AFTER_SECONDS = 60
 _QUIET_SECONDS, _REPORT_SECONDS = 1, 0.1
@@ -93,7 +93,7 @@ class Registry:
     def start_recovery(self) -> None:
         """Load each workspace that has an unsealed interval. One user's never holds up another's."""
         chains = defaultdict(set)
-        for logged in self.home.log.unsealed():
+        for logged in self.home.log.catalogue.unsealed():
             chains[logged.owner].add(logged.place)
         for owner, places in chains.items():
             self._recovered[owner] = trio.Event()
@@ -189,7 +189,7 @@ class Registry:
     async def require_witnessing(self, commitment: Commitment) -> None:
         """Returns once the interval may take changes."""
         if commitment.authority.policy.witnessed:
-            leaf = self.home.log.number_of("commitment", commitment.interval)
+            leaf = self.home.log.catalogue.number_of("commitment", commitment.interval)
             assert leaf is not None
             await self.witnesses.require(leaf)
 
@@ -216,11 +216,13 @@ class Registry:
         if not selector:
             # A delegate is a part of its parent's run.
             place = self.access.place_of(peer, workspace)
-            found = self.home.log.commitments_in(place, 1, lambda logged: not logged.parent and is_visible(logged))
+            found = self.home.log.catalogue.commitments_in(
+                place, 1, lambda logged: not logged.parent and is_visible(logged)
+            )
             if not found:
                 raise Refused(f"{workspace} has no interval yet: `observer run` or `observer open` makes one")
         else:
-            found = self.home.log.commitments(selector.lower(), 2, is_visible)
+            found = self.home.log.catalogue.commitments(selector.lower(), 2, is_visible)
             if len(found) != 1:
                 count = "several intervals: give more of it" if found else "no interval: `observer log` lists them"
                 raise WrongCall(f"'{selector}' begins the id of {count}")

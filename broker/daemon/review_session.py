@@ -30,9 +30,9 @@ from journal.entries import Entry
 from journal.errors import ObserverError, Refused, WrongCall
 from journal.paths import below, join, path_fault
 from journal.storage.archive import pieces, seal_in, size_of
+from journal.storage.catalogue import Place
 from journal.storage.frames import Kind
 from journal.storage.history import LAST
-from journal.storage.logstore import Place
 
 _NOT_STORED = b"\xff" * 8
 
@@ -153,7 +153,7 @@ class ReviewSession(LogSession):
             """Which chains are needed turns out only in the thread that reads them."""
             return trio.from_thread.run(self._selector.chain, place)
 
-        company = Company(self.home.log, self._registry.visible_to(self.peer), chain)
+        company = Company(self.home.log.catalogue, self._registry.visible_to(self.peer), chain)
         found = Gathering(company).around(logged.leaf.interval, request.last, request.since)
         return await self._stream(review.Scope(logged.workspace, logged.leaf.interval), map(json_line, found))
 

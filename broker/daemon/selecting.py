@@ -14,9 +14,9 @@ from broker.protocol.review import Scope, Selected, Selection
 from journal.errors import Refused, WrongCall
 from journal.paths import join, path_fault
 from journal.storage.archive import Archive
+from journal.storage.catalogue import Logged, Place
 from journal.storage.frames import Kind
 from journal.storage.history import LAST, History
-from journal.storage.logstore import Logged, Place
 
 _SHORT_ID = 12
 
@@ -94,7 +94,7 @@ class Selector:
         with chain.steps() as steps:
             ids = [logged.leaf.interval]
             if selection.agent is not None:
-                listed = self._registry.home.log.commitments_in(Place(logged.workspace, logged.owner), None)
+                listed = self._registry.home.log.catalogue.commitments_in(Place(logged.workspace, logged.owner), None)
                 ids = [each.leaf.interval for each in reversed(listed) if each.place == logged.place]
             held = (steps.commitment(each) for each in ids if steps.history.archive.signed(Kind.COMMITMENT, each))
             chosen = [each for each in held if selection.agent in (None, each.authority.name)]
@@ -102,7 +102,7 @@ class Selector:
             raise Refused(f"{logged.workspace} has no interval by '{selection.agent}': `observer log` lists the names")
         which = f"interval {chosen[0].interval[:_SHORT_ID]}" if len(chosen) == 1 else f"{len(chosen)} intervals"
         own = dict.fromkeys(interval for each in chosen for interval in (each.interval, *each.run))
-        family = [member for interval in own for member in self._registry.home.log.family_of(interval)]
+        family = [member for interval in own for member in self._registry.home.log.catalogue.family_of(interval)]
         whose = chosen[0].authority.name + ("" if own.keys() >= set(family) else " and its delegates")
         return f"{which} by {whose}", family
 
@@ -110,7 +110,7 @@ class Selector:
         is_visible, log = self._registry.visible_to(self._peer), self._registry.home.log
         by_workspace: dict[tuple[str, Place], list[str]] = {}
         found = await self._in_thread(
-            lambda: [e for i in dict.fromkeys(intervals) for e in log.commitments(i, 1, is_visible)]
+            lambda: [e for i in dict.fromkeys(intervals) for e in log.catalogue.commitments(i, 1, is_visible)]
         )
         for logged in found:
             if logged.workspace == first or not selection.paths:

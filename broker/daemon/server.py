@@ -35,8 +35,8 @@ from journal import clock
 from journal.errors import Busy, ObserverError, Refused
 from journal.paths import spell
 from journal.storage import durable
+from journal.storage.catalogue import Place
 from journal.storage.locking import lock_within
-from journal.storage.logstore import Place
 
 # A user can keep their own worker from ever answering. A stop waits this long for it, and then for its sessions.
 _WORKER_SECONDS, _SESSION_SECONDS = 20, 10

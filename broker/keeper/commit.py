@@ -4,6 +4,7 @@ import errno
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
+from broker.keeper.findings import observe
 from broker.keeper.pending import Pending
 from broker.keeper.plan import Plan
 from broker.keeper.races import Races, expected_by
@@ -79,7 +80,7 @@ class Commit:
         journal, real = self._journal, self._real
         submissions = [item for item in items if isinstance(item, Submission)]
         # Somebody's edit of an instant ago is recorded as theirs before anything is decided on top of it.
-        real.observe(findings := real.worker.look([*self._paths(submissions), *also_look_at]))
+        observe(real, findings := real.worker.look([*self._paths(submissions), *also_look_at]))
         self._time, self._races = clock.now(), Races(journal, findings.reserved)
         for item in items:
             if isinstance(item, Submission):
@@ -94,7 +95,7 @@ class Commit:
         outcomes = real.worker.apply(list(self._staged.values())) if self._staged else []
         conflicts = {seq: self._conclude(seq, applied) for seq, applied in zip(self._staged, outcomes, strict=True)}
         if self.left_unapplied:
-            real.observe(real.worker.rescan(complete=True), "unapplied")
+            observe(real, real.worker.rescan(complete=True), "unapplied")
         for submission, record in self._decided:
             submission.answer = self._answer(submission, record, conflicts)
 

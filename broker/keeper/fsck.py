@@ -2,16 +2,28 @@
 
 import sqlite3
 from contextlib import closing
+from typing import NamedTuple
 
+from broker.keeper.findings import differences, observe
 from broker.keeper.home import Home
-from broker.keeper.workspace import Survey, Workspace
+from broker.keeper.workspace import Workspace
 from broker.protocol.replies import Checked
 from broker.seam import ASIDE_PREFIX
 from journal.errors import Damaged, ObserverError
+from journal.log.heads import Leaf
 from journal.storage.archive import Archive
 from journal.storage.audit import Audit
 
 _MAX_LISTED = 1000
+
+
+class Survey(NamedTuple):
+    """One moment of a workspace: how far its journal goes, what the log holds of it, and where its tree differs."""
+
+    end: int
+    leaves: list[Leaf]
+    differences: list[str]
+    is_open: bool
 
 
 def check_log(home: Home) -> list[str]:
@@ -32,9 +44,29 @@ def check_workspace(workspace: Workspace) -> Checked:
 def survey_of(workspace: Workspace) -> Survey | ObserverError:
     """The only part that holds up the workspace's writers."""
     try:
-        return workspace.survey()
+        return _survey(workspace)
     except ObserverError as error:
         return error
+
+
+def _survey(workspace: Workspace) -> Survey:
+    with workspace.loaded() as real:
+        journal = real.journal
+        if journal.intervals:
+            observe(real, workspace.loader.rescan())
+        try:
+            differing = differences(real, workspace.worker.survey())
+        except OSError:
+            differing = ["."]
+        if journal.intervals:
+            # What a person has changed during the survey is a gap, and no fault.
+            before = journal.tree
+            observe(real, workspace.loader.rescan())
+            journal.commit()
+            differing = [path for path in differing if before.entry(path) == journal.tree.entry(path)]
+        leaves = workspace.home.log.catalogue.leaves_of(workspace.place, journal.header.first_leaf)
+        journal.flush_index()
+        return Survey(journal.end, leaves, differing, bool(journal.intervals))
 
 
 def judge(workspace: Workspace, survey: Survey | ObserverError, *, guarded: bool) -> Checked:

@@ -13,9 +13,10 @@ from journal.errors import Damaged
 from journal.log.heads import Leaf
 from journal.storage import durable
 from journal.storage.archive import FRAMES, commitment_in
+from journal.storage.catalogue import Place
 from journal.storage.frames import Kind
 from journal.storage.journal import Journal
-from journal.storage.logstore import LogStore, Place
+from journal.storage.logstore import LogStore
 
 _LEAF_KINDS: dict[Literal["commitment", "seal"], Kind] = {"commitment": Kind.COMMITMENT, "seal": Kind.SEAL}
 
@@ -68,7 +69,7 @@ class Home:
 
     def journal_of(self, place: Place) -> Journal:
         """Opened only if it still holds all that the log has vouched for. A new workspace gets an empty one."""
-        workspace, folder, last = place.path, self.folder_of(place), self.log.last_of_chain(place)
+        workspace, folder, last = place.path, self.folder_of(place), self.log.catalogue.last_of_chain(place)
         if not (folder / FRAMES).exists():
             if last:
                 raise _lost(workspace, f"its journal in {folder} is gone")

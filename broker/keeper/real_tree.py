@@ -1,8 +1,7 @@
-"""The keeper's dealings with the real tree: storing old bytes, staging, applying, and recording what it finds there."""
+"""The keeper's dealings with the real tree: storing old bytes, staging changes, and rescuing what they displaced."""
 
 import os
 from collections.abc import Mapping, Sequence
-from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,13 +10,12 @@ from msgspec.structs import replace
 from broker.keeper.counters import Counters
 from broker.keeper.pending import Pending
 from broker.keeper.room import Quota
-from broker.seam import Aside, Content, Findings, Listing, Step, Worker
+from broker.seam import Aside, Content, Step, Worker
 from journal import clock
-from journal.entries import Change, Entry, is_folder, op_between
+from journal.entries import Change, Entry, is_folder
 from journal.errors import Denied
-from journal.intervals import MAX_EXAMPLES
-from journal.paths import join, split
-from journal.records import OUTSIDE, Baseline, Gap, GapReason
+from journal.paths import split
+from journal.records import OUTSIDE, Gap
 from journal.storage import tails
 from journal.storage.archive import Stored, pieces
 from journal.storage.contents import INLINE_BYTES, Incoming
@@ -25,7 +23,6 @@ from journal.storage.deltas import Delta
 from journal.storage.journal import Journal
 from journal.tree.tree import Tree
 
-_ITEMS_PER_GAP = 1000
 _BYTES_PER_STAGE = 16 << 20
 
 
@@ -43,9 +40,9 @@ class RealTree:
 
     def save(self, path: str) -> str:
         """Store the bytes of a file, durably by the next commit. Returns their digest."""
-        return self._save_and_close(self.worker.read(path)).sha256
+        return self.save_and_close(self.worker.read(path)).sha256
 
-    def _save_and_close(self, fd: int) -> Incoming:
+    def save_and_close(self, fd: int) -> Incoming:
         try:
             content = Incoming.of(self._spool, fd, most=self._most_to_save())
         finally:
@@ -60,7 +57,7 @@ class RealTree:
         """A small file is never left out for want of room."""
         return max(INLINE_BYTES, self.room.left() + self.room.reserve // 2 - self.journal.growth)
 
-    def _can_save(self, size: int) -> bool:
+    def can_save(self, size: int) -> bool:
         return size <= self._most_to_save()
 
     def stored(self, path: str, sha256: str, *changes: Delta) -> Stored:
@@ -189,7 +186,7 @@ class RealTree:
         for aside in asides:
             found = self.worker.sight(aside.name)
             # What cannot be stored stays where it is, and the next scan records it.
-            if found is None or found.entry.type in ("folder", "opaque") or not self._can_save(found.entry.size):
+            if found is None or found.entry.type in ("folder", "opaque") or not self.can_save(found.entry.size):
                 continue
             saved = replace(found.entry, sha256=self.save(aside.name)) if found.entry.sha256 else found.entry
             self.record_conflict(aside.path, saved, record)
@@ -202,92 +199,3 @@ class RealTree:
         where = f"`observer cat {saved.sha256}` prints it" if saved.sha256 else "this record describes it"
         detail = f"a version was displaced, and is stored; {where}"
         self.gap(Gap("conflict", paths=(path,), detail=detail, record=record, saved=saved))
-
-    def adopt(self, findings: Findings) -> list[str]:
-        """Take what a scan found while no interval was open. Returns the first few paths that differed."""
-        tree, paths = self.journal.tree, list[str]()
-        for listing in findings.listings:
-            if differences := {name: new for name, old, new in _compare(tree, listing) if old != new}:
-                tree = tree.merge(listing.folder, differences)
-                paths += (join(listing.folder, name) for name in islice(differences, MAX_EXAMPLES - len(paths)))
-        if tree.root != self.journal.tree.root:
-            self.journal.record(clock.now(), OUTSIDE, Baseline(), tree)
-        return paths
-
-    def differences(self, findings: Findings) -> list[str]:
-        """The paths where a survey and the recorded tree disagree."""
-        compared = ((listing, _compare(self.journal.tree, listing)) for listing in findings.listings)
-        # What the broker itself made unreadable is still what it was.
-        unread = set(findings.opaque)
-        paths = (join(listing.folder, name) for listing, names in compared for name, old, new in names if old != new)
-        return [path for path in paths if path not in unread]
-
-    def observe(self, findings: Findings, reason: GapReason = "outside-change") -> None:
-        """Record what a scan found while intervals were open."""
-        for blind in findings.blind:
-            self.gap(Gap(blind.reason, paths=blind.paths, detail=blind.detail, since=blind.since))
-        for path, fd in findings.orphans:
-            status = os.fstat(fd)
-            if self._can_save(status.st_size):
-                content = self._save_and_close(fd)
-                self.record_conflict(path, Entry("file", status.st_mode & 0o7777, content.size, content.sha256))
-            else:
-                os.close(fd)
-                self.gap(
-                    Gap("no-room", paths=(path,), detail="a replaced file was written to, and is too large to store")
-                )
-        gaps = _Gaps(self)
-        for listing in findings.listings:
-            touched, refreshed = set(listing.touched), set(listing.refreshed)
-            for name, old, new in _compare(gaps.tree, listing):
-                path = join(listing.folder, name)
-                if old != new:
-                    for change in _changes_between(gaps.tree, path, old, new):
-                        gaps.add("git-index-refresh" if name in refreshed else reason, change)
-                elif name in touched and reason == "outside-change":
-                    gaps.add("git-index-refresh" if name in refreshed else "outside-touch", path)
-        gaps.flush()
-
-
-class _Gaps:
-    """Packs consecutive findings of one reason into records of bounded size."""
-
-    def __init__(self, real: RealTree) -> None:
-        self._real = real
-        self.tree = real.journal.tree
-        self._reason: GapReason | None = None
-        self._changes: list[Change] = []
-        self._paths: list[str] = []
-
-    def add(self, reason: GapReason, item: Change | str) -> None:
-        if reason != self._reason or len(self._changes) + len(self._paths) >= _ITEMS_PER_GAP:
-            self.flush()
-        self._reason = reason
-        if isinstance(item, Change):
-            self.tree = self.tree.apply(item)
-            self._changes.append(item)
-        else:
-            self._paths.append(item)
-
-    def flush(self) -> None:
-        if self._reason:
-            self._real.gap(Gap(self._reason, tuple(self._changes), tuple(self._paths)), self.tree)
-        self._reason, self._changes, self._paths = None, [], []
-
-
-def _compare(tree: Tree, listing: Listing) -> list[tuple[str, Entry | None, Entry | None]]:
-    """Each name in the listing, with what the tree holds and what was found."""
-    # The folder vanished while it was being listed.
-    if listing.folder and not is_folder(tree.entry(listing.folder)):
-        return []
-    if not listing.complete:
-        return [(name, tree.entry(join(listing.folder, name)), new) for name, new in listing.entries.items()]
-    known = tree.listing(listing.folder)
-    return [(name, known.get(name), listing.entries.get(name)) for name in sorted(known.keys() | listing.entries)]
-
-
-def _changes_between(tree: Tree, path: str, old: Entry | None, new: Entry | None) -> list[Change]:
-    changes = []
-    if is_folder(old) and not is_folder(new):
-        changes = [Change("remove", inner, entry) for inner, entry in reversed(list(tree.walk(path)))]
-    return [*changes, Change(op_between(old, new), path, old, new)]

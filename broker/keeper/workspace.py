@@ -1,4 +1,4 @@
-"""One workspace's life: loading and recovering its journal, and opening and sealing intervals on it.
+"""One workspace's life: opening intervals on it, committing to them and sealing them.
 
 Calls block, and take turns.
 """
@@ -7,15 +7,15 @@ import secrets
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import NamedTuple
 
 import structlog
 
 from broker import process
-from broker.keeper import recovery
 from broker.keeper.commit import Commit, Item, Submission
+from broker.keeper.findings import adopt, observe
 from broker.keeper.home import Home
 from broker.keeper.lapses import Lapses
+from broker.keeper.loading import Loader
 from broker.keeper.opening import Opening, commit_to, first_gaps, unscanned
 from broker.keeper.real_tree import RealTree
 from broker.keeper.reports import summarize
@@ -25,32 +25,22 @@ from broker.seam import Findings, Worker, WorkerLost
 from journal import clock
 from journal.errors import Busy, Damaged, ObserverError, OutcomeUnknown, Refused
 from journal.intervals import MAX_EXAMPLES, Commitment, Seal
-from journal.log.heads import Leaf
 from journal.mandates import Standing
 from journal.paths import join
 from journal.records import Gap
 from journal.rules import check_policy
 from journal.storage import durable
 from journal.storage.archive import Stored
+from journal.storage.catalogue import Place
 from journal.storage.contents import INLINE_BYTES
 from journal.storage.frames import Kind
 from journal.storage.journal import Journal
-from journal.storage.logstore import Place
 
 # Bounds what a recovery replays, and how much of the real tree is not yet synced.
 SNAPSHOT_EVERY = 4096
 _MAX_QUICK = 32
 
 log = structlog.get_logger()
-
-
-class Survey(NamedTuple):
-    """One moment of a workspace: how far its journal goes, what the log holds of it, and where its tree differs."""
-
-    end: int
-    leaves: list[Leaf]
-    differences: list[str]
-    is_open: bool
 
 
 class Workspace:
@@ -61,10 +51,8 @@ class Workspace:
         self.worker = worker
         self.spool = home.spool
         self.lapses = Lapses(self.folder)
-        self._real: RealTree | None = None
-        self._mark: recovery.AppliedMark | None = None
-        # Whether the worker's cache describes the recorded tree, so that a scan need report only differences.
-        self._in_step = self._is_closed = False
+        self.loader = Loader(self.folder, worker)
+        self._is_closed = False
         # Some of the paths that have changed since the last interval.
         self._adopted: list[str] = []
         self._live_runs: set[str] = set()
@@ -78,23 +66,23 @@ class Workspace:
         return Quota(self.home.room_for(self.place), self.folder, lambda: self.home.retention.quota_bytes)
 
     @contextmanager
-    def _loaded(self) -> Iterator[RealTree]:
+    def loaded(self) -> Iterator[RealTree]:
         """After any unforeseen failure, memory may be ahead of the disk: the next call starts again from the disk."""
         with self.worker.turn():
             if self._is_closed:
                 raise Busy(f"{self.path} was being unloaded: try again")
             self._check_disk()
             try:
-                if self.worker.was_replaced() and self._real:
+                if self.worker.was_replaced() and self.loader.real:
                     self.lapses.note_failure(WorkerLost("the broker's worker ended"))
-                    self._unload()
-                if self._real and not self._real.journal.is_untouched():
-                    self._unload()
-                yield self._real or self._load()
+                    self.loader.unload()
+                if self.loader.real and not self.loader.real.journal.is_untouched():
+                    self.loader.unload()
+                yield self.loader.real or self._load()
             except Exception as error:
                 if isinstance(error, ObserverError) and not isinstance(error, Damaged):
                     raise
-                self._unload()
+                self.loader.unload()
                 if isinstance(error, ObserverError):
                     raise
                 log.error("workspace_failed", workspace=self.path, exc_info=not self.lapses.problem)
@@ -109,94 +97,21 @@ class Workspace:
             raise Damaged(f"{failure}, so {self.path} takes no more changes. Check the disk, then restart the broker")
 
     def _count_growth(self) -> None:
-        if self._real and (growth := self._real.journal.growth):
-            self._real.journal.growth = 0
+        if self.loader.real and (growth := self.loader.real.journal.growth):
+            self.loader.real.journal.growth = 0
             self.room.take(growth)
             self.home.counters.add("stored", "bytes", growth)
 
-    def _unload(self) -> None:
-        self.worker.abandon()
-        self._in_step = False
-        if self._real:
-            self._real.journal.close()
-        if self._mark:
-            self._mark.close()
-        self._real = self._mark = None
-
     def _load(self) -> RealTree:
         journal = self.home.journal_of(self.place)
-        real = self._real = RealTree(journal, self.worker, self.spool, self.room, self.home.counters)
-        cut = journal.resume()
-        self._mark = recovery.AppliedMark(self.folder / "applied")
-        # A power cut may have kept a file's new bytes and lost its new times, which then vouch for nothing.
-        if self._mark.get() or journal.was_stopped or not journal.intervals:
-            self._load_cache(journal)
+        real = RealTree(journal, self.worker, self.spool, self.room, self.home.counters)
+        cut = self.loader.load(real, with_cache=not self.open_intervals)
         if journal.latest:
             self._publish(journal, journal.latest)
-        was_cut = bool(cut or journal.shrank)
-        if was_cut:
-            detail = (
-                "committed frames are gone" if journal.shrank else f"{cut} bytes after the last commit were set aside"
-            )
-            real.gap(Gap("journal-cut", detail=detail))
-            log.warning("journal_cut", workspace=self.path, detail=detail)
-        if journal.intervals:
-            self._recover(real, crashed=bool(was_cut or journal.tail or not journal.was_stopped))
-        elif was_cut:
-            self._snapshot(real)
+        for interval in self.loader.recover(real, cut, self.lapses, self._live_runs):
+            self._seal(real, interval)
         self.lapses.end_downtime()
         return real
-
-    def _load_cache(self, journal: Journal) -> None:
-        with suppress(FileNotFoundError):
-            root, _, cache = (self.folder / "stat-cache").read_bytes().partition(b"\n")
-            if not self.open_intervals:
-                self._in_step = self.worker.load_cache(cache) and root == journal.tree.root.encode()
-
-    def _save_cache(self, journal: Journal) -> None:
-        if self._in_step and (cache := self.worker.dump_cache()):
-            # It checks itself when it is loaded, and losing it costs only time.
-            with suppress(OSError):
-                (self.folder / "stat-cache").write_bytes(journal.tree.root.encode() + b"\n" + cache)
-
-    def _recover(self, real: RealTree, *, crashed: bool) -> None:
-        journal = real.journal
-        assert self._mark
-        log.warning("recovering", workspace=self.path, crashed=crashed, intervals=list(journal.intervals))
-        since = journal.tail[-1][1].time if journal.tail else journal.snapshot_time
-        real.gap(self.lapses.downtime(since, crashed=crashed))
-        try:
-            self.worker.attach()
-        except OSError as error:
-            real.gap(Gap("unobserved", paths=(".",), detail=f"the workspace cannot be opened: {error.strerror}"))
-            ended = list(journal.intervals)
-        else:
-            if crashed:
-                self._in_step = False
-                recovery.replay(real, self._mark.get())
-            findings = self._rescan()
-            # Changes that were applied before the crash have moved change times that the saved cache does not know.
-            for listing in findings.listings if crashed else ():
-                listing.touched = []
-            real.observe(findings)
-            runs = (interval for interval, state in journal.intervals.items() if state.commitment.confinement)
-            ended = [interval for interval in runs if interval not in self._live_runs]
-        self._snapshot(real)
-        for interval in ended:
-            self._seal(real, interval)
-
-    def _rescan(self) -> Findings:
-        complete, self._in_step = not self._in_step, True
-        return self.worker.rescan(complete=complete)
-
-    def _snapshot(self, real: RealTree, *, stopped: bool = False) -> None:
-        self.worker.sync()
-        real.journal.commit_snapshot(stopped=stopped)
-        self._mark_applied(real.journal)
-
-    def _mark_applied(self, journal: Journal) -> None:
-        assert self._mark
-        self._mark.set(journal.end)
 
     def _publish(self, journal: Journal, interval: str) -> None:
         self.open_intervals = {interval: state.commitment for interval, state in journal.intervals.items()}
@@ -209,7 +124,7 @@ class Workspace:
         self.home.publish(journal, interval)
 
     def load(self) -> None:
-        with self._loaded():
+        with self.loaded():
             pass
 
     def _catch_up(self, real: RealTree) -> Findings:
@@ -218,27 +133,27 @@ class Workspace:
                 self.worker.attach()
             except OSError as error:
                 raise Refused(f"the broker cannot open {self.path}: {error.strerror}") from None
-            self._adopted += real.adopt(findings := self._rescan())
+            self._adopted += adopt(real, findings := self.loader.rescan())
             return findings
         if not self.worker.is_in_place():
             still_open = ", ".join(intervals)
             raise Busy(f"{self.path} was moved or replaced under the open interval {still_open}: seal that first")
-        findings = self._rescan()
+        findings = self.loader.rescan()
         self._record_lapses(real)
-        real.observe(findings)
+        observe(real, findings)
         return findings
 
     def open(self, opening: Opening) -> Summary:
         check_policy(opening.request.policy)
         self.room.require_some()
-        with self._loaded() as real:
+        with self.loaded() as real:
             journal = real.journal
-            was_cold, signer = not self._in_step, self.home.log.keys.signer
+            was_cold, signer = not self.loader.is_in_step, self.home.log.keys.signer
             findings = self._catch_up(real)
             try:
                 commitment = commit_to(opening, self.home, signer, journal, findings)
             except ObserverError:
-                self._snapshot(real)
+                self.loader.snapshot(real)
                 self._detach_if_idle(journal)
                 raise
             interval = commitment.interval
@@ -253,14 +168,14 @@ class Workspace:
                 real.gap(gap)
             journal.commit()
             if was_cold:
-                self._save_cache(journal)
+                self.loader.save_cache(journal)
             return summarize(journal, interval)
 
     def commit(self, items: Sequence[Item], also_look_at: Collection[str] = ()) -> ObserverError | None:
         """Gives each submission its answer. Returns what kept it from deciding any."""
         submissions = [item for item in items if isinstance(item, Submission)]
         try:
-            with self._loaded() as real:
+            with self.loaded() as real:
                 if not real.journal.intervals:
                     raise Refused("the interval is sealed")
                 # Half of the reserve is left for the seals.
@@ -271,9 +186,9 @@ class Workspace:
                 commit = Commit(real, room)
                 commit.run(items, also_look_at)
                 if commit.left_unapplied or real.journal.tail_length >= SNAPSHOT_EVERY:
-                    self._snapshot(real)
+                    self.loader.snapshot(real)
                 else:
-                    self._mark_applied(real.journal)
+                    self.loader.mark_applied(real.journal)
         except ObserverError as error:
             for submission in submissions:
                 submission.answer = error
@@ -289,24 +204,24 @@ class Workspace:
             real.gap(gap)
 
     def standing(self, interval: str) -> Standing:
-        with self._loaded() as real:
+        with self.loaded() as real:
             return real.journal.standing(real.journal.intervals[interval])
 
     @contextmanager
     def recording(self) -> Iterator[Journal]:
         """A turn for records that change no file. They are durable when it ends."""
-        with self._loaded() as real:
+        with self.loaded() as real:
             yield real.journal
             if real.journal.intervals:
                 real.journal.commit()
             elif real.journal.tail_length:
-                self._snapshot(real)
+                self.loader.snapshot(real)
 
     def is_quick(self, submissions: Sequence[Submission]) -> bool:
         """Whether they are a few small writes over small files, with no snapshot due and nothing else to scan."""
-        if not self._real or len(submissions) > _MAX_QUICK or self._has_threads or not self.worker.is_quiet():
+        if not self.loader.real or len(submissions) > _MAX_QUICK or self._has_threads or not self.worker.is_quiet():
             return False
-        journal = self._real.journal
+        journal = self.loader.real.journal
         for submission in submissions:
             commitment = self.open_intervals.get(submission.interval)
             if not commitment or len(submission.operations) != 1 or not submission.contents:
@@ -327,11 +242,11 @@ class Workspace:
         """`lost` says why a run did not reach its end. Sealing twice changes nothing."""
         # Should this fail, the recovery that follows seals a run.
         self._live_runs.discard(interval)
-        with self._loaded() as real:
+        with self.loaded() as real:
             if state := real.journal.intervals.get(interval):
                 if lost:
                     real.gap(Gap("run-lost", detail=lost, interval=interval))
-                real.observe(findings := self._rescan())
+                observe(real, findings := self.loader.rescan())
                 self._record_lapses(real)
                 named = [path for gap in state.tally.gaps if gap.reason == "unobserved" for path in gap.paths]
                 for gap in unscanned(interval, findings, named):
@@ -368,7 +283,7 @@ class Workspace:
     def describe(self, intervals: Sequence[str]) -> tuple[list[Summary], int]:
         """Those of `intervals` that this chain holds, and how far its journal can be read."""
         self.poll()
-        with self._loaded() as real:
+        with self.loaded() as real:
             journal = real.journal
             held = (interval for interval in intervals if journal.signed(Kind.COMMITMENT, interval))
             return [summarize(journal, interval) for interval in held], journal.end
@@ -376,14 +291,14 @@ class Workspace:
     def readable(self) -> tuple[int, int, str]:
         """How far the journal can be read beside its writer, and the chain's length and root there."""
         self.poll()
-        with self._loaded() as real:
+        with self.loaded() as real:
             real.journal.flush_index()
             return real.journal.end, real.journal.chain.length, real.journal.tree.root
 
     @contextmanager
     def up_to_date(self, *, rescan: bool = True) -> Iterator[RealTree]:
         """A turn in which the recorded tree is the real one, and all of the journal can be read."""
-        with self._loaded() as real:
+        with self.loaded() as real:
             journal = real.journal
             if rescan:
                 self._catch_up(real)
@@ -392,7 +307,7 @@ class Workspace:
                     journal.commit()
                     journal.flush_index()
                 else:
-                    self._snapshot(real)
+                    self.loader.snapshot(real)
                 yield real
             finally:
                 journal.commit()
@@ -401,33 +316,14 @@ class Workspace:
     @contextmanager
     def at_rest(self) -> Iterator[RealTree]:
         """A turn in which a recovery would need no stored content, and all of the journal can be read."""
-        with self._loaded() as real:
+        with self.loaded() as real:
             if real.journal.tail_length:
-                self._snapshot(real)
+                self.loader.snapshot(real)
             real.journal.flush_index()
             yield real
 
-    def survey(self) -> Survey:
-        with self._loaded() as real:
-            journal = real.journal
-            if journal.intervals:
-                real.observe(self._rescan())
-            try:
-                differences = real.differences(self.worker.survey())
-            except OSError:
-                differences = ["."]
-            if journal.intervals:
-                # What a person has changed during the survey is a gap, and no fault.
-                before = journal.tree
-                real.observe(self._rescan())
-                journal.commit()
-                differences = [path for path in differences if before.entry(path) == journal.tree.entry(path)]
-            leaves = self.home.log.leaves_of(self.place, journal.header.first_leaf)
-            journal.flush_index()
-            return Survey(journal.end, leaves, differences, bool(journal.intervals))
-
     def content(self, sha256: str) -> Stored:
-        with self._loaded() as real:
+        with self.loaded() as real:
             content, gone = real.journal.content(sha256), real.journal.why_gone(sha256)
         if gone:
             raise Refused(f"{sha256} is gone: it was {gone}")
@@ -452,15 +348,15 @@ class Workspace:
     def close(self) -> None:
         """Leave open intervals so that the next broker can tell this from a crash."""
         try:
-            if self._real and self._real.journal.is_untouched():
-                with self._loaded() as real:
+            if self.loader.real and self.loader.real.journal.is_untouched():
+                with self.loaded() as real:
                     if real.journal.intervals:
-                        real.observe(self._rescan())
+                        observe(real, self.loader.rescan())
                         self._record_lapses(real)
-                        self._snapshot(real, stopped=True)
-                    self._save_cache(real.journal)
+                        self.loader.snapshot(real, stopped=True)
+                    self.loader.save_cache(real.journal)
         finally:
             self._is_closed = True
-            self._unload()
+            self.loader.unload()
             self.lapses.pulse.stop()
             self.worker.close()

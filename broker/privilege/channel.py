@@ -18,7 +18,6 @@ import structlog
 from msgspec import msgpack
 
 from broker.awake import stay_awake_for
-from broker.descriptors import receive
 from broker.privilege.calls import Signature, signatures
 from broker.protocol.replies import Failure
 from broker.seam import Descriptor, WorkerLost
@@ -151,7 +150,7 @@ class Channel:
     def _receive(self) -> None:
         try:
             stay_awake_for(self._look)
-            data, descriptors, flags = receive(self._socket, _RECEIVE_BYTES)
+            data, descriptors, flags, _ = socket.recv_fds(self._socket, _RECEIVE_BYTES, _DESCRIPTORS_PER_SEND)
         except OSError:
             raise self._lost("has ended") from None
         self._descriptors += descriptors

@@ -12,6 +12,7 @@ from broker.view.node import Node, fault
 from broker.view.nodes import Nodes
 from broker.view.outbox import Outbox
 from broker.view.updates import Updates
+from broker.view.versions import Versions
 from broker.worker.folders import EXCHANGE, NOREPLACE
 from journal.errors import Denied
 from journal.paths import join, split, unspell
@@ -21,8 +22,9 @@ _LATEST_NS = 2**63 - 1
 
 
 class Names:
-    def __init__(self, nodes: Nodes, outbox: Outbox, files: Files, updates: Updates) -> None:
+    def __init__(self, nodes: Nodes, outbox: Outbox, files: Files, versions: Versions, updates: Updates) -> None:
         self._nodes, self._outbox, self._files, self._updates = nodes, outbox, files, updates
+        self._versions = versions
 
     def _free_path(self, folder: Node, name: str) -> str:
         if name in self._nodes.children(folder):
@@ -101,9 +103,9 @@ class Names:
             self._send(peer, Link(path, node.target), wait=self._outbox.guards_link(path))
         elif node.kind == stat.S_IFREG:
             self._outbox.check(peer, Write(path), writes=True)
-            content = self._files.whole(node)
+            content = self._versions.whole(node)
             self._outbox.check_quota(peer, Write(path), node.size, 1, node.size)
-            self._files.send_content(node, peer, [path], content, wait=self._outbox.is_guarded(path))
+            self._versions.send_content(node, peer, [path], content, wait=self._outbox.is_guarded(path))
         else:
             self._send(peer, Special(path, "fifo" if node.kind == stat.S_IFIFO else "socket", node.mode))
         return self._add(folder, name, node)
@@ -111,10 +113,10 @@ class Names:
     def _prepare_removal(self, node: Node, path: str) -> None:
         if node.is_folder and (self._nodes.children(node) or self._nodes.holds_hidden(path)):
             raise fault(errno.ENOTEMPTY)
-        self._files.finish(node)
+        self._versions.finish(node)
         # Whoever has it open keeps its bytes.
         if node.handles:
-            self._files.backing.hold_bytes(node)
+            self._versions.backing.hold_bytes(node)
 
     def remove(self, folder: Node, name: str, peer: Peer) -> None:
         node, path = self._existing(folder, name)
@@ -135,10 +137,10 @@ class Names:
             raise fault(errno.EEXIST)
         if flags & EXCHANGE and not other:
             raise fault(errno.ENOENT)
-        self._files.finish(node)
+        self._versions.finish(node)
         operations: list[Operation] = [Rename(path, to)]
         if other and flags & EXCHANGE:
-            self._files.finish(other)
+            self._versions.finish(other)
             between = join(split(path)[0], f".exchange-{os.urandom(8).hex()}")
             operations = [Rename(path, between), Rename(to, path), Rename(between, to)]
         elif other:
@@ -147,7 +149,7 @@ class Names:
         moved = [node, other] if other and flags & EXCHANGE else [node]
         # Only the keeper knows all that a folder carries. Waiting also keeps every folder where the real tree has it.
         if any(each.is_folder for each in moved):
-            self._files.finish_open()
+            self._versions.finish_open()
         wait = any(each.is_folder or each.kind == stat.S_IFLNK for each in moved)
         if folder.children.get(name) is not node:
             raise fault(errno.ENOENT)
@@ -177,7 +179,7 @@ class Names:
                 raise self._outbox.refuse(peer, Chmod(".", mode), Denied("mode", "the workspace's own mode is fixed"))
             if node.is_folder and ~mode & 0o300:
                 # Files that are open in it could not be put there afterwards.
-                self._files.finish_open()
+                self._versions.finish_open()
             changes = [Chmod(path, mode) for path in self._nodes.paths(node)]
             for change in changes:
                 self._outbox.check_mode(peer, change, folder=node.is_folder)

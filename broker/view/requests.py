@@ -15,6 +15,7 @@ from broker.view.kernel import Kernel
 from broker.view.names import Names
 from broker.view.node import Later, Node, fault
 from broker.view.nodes import Nodes
+from broker.view.versions import Versions
 from broker.view.wire import Opcode
 from journal.paths import MAX_NAME_BYTES, spell, unspell
 from journal.records import Peer
@@ -118,13 +119,14 @@ class Operations:
         self,
         lookups: Lookups,
         files: Files,
+        versions: Versions,
         names: Names,
         kernel: Kernel,
         owner: Peer,
         space: Callable[[], os.statvfs_result],
     ) -> None:
         self._lookups, self._nodes, self._files, self._names = lookups, lookups.nodes, files, names
-        self._kernel, self._space = kernel, space
+        self._versions, self._kernel, self._space = versions, kernel, space
         self._identify = Callers(owner).identify
         # The requests that wait for a lock or for another run, by their ids.
         self.waiting: dict[int, bytes] = {}
@@ -247,7 +249,7 @@ class Operations:
         return b""
 
     def _fsync(self, node: Node, *_: object) -> bytes:
-        self._files.sync(node)
+        self._versions.sync(node)
         return b""
 
     def _readdirplus(self, folder: Node, _unique: int, _thread: int, body: bytes) -> bytes:

@@ -17,23 +17,15 @@ import structlog
 from broker.awake import stay_awake_for
 from broker.seam import Recorder, Worker
 from broker.view import wire
-from broker.view.files import Files
 from broker.view.kernel import Kernel, Unmounted
-from broker.view.names import Names
+from broker.view.mediation import RETRY_SECONDS, Mediation
 from broker.view.node import Later
 from broker.view.nodes import Nodes
-from broker.view.outbox import Outbox
-from broker.view.requests import Handler, Lookups, Operations
-from broker.view.updates import Updates
-from broker.worker.local import Listener, LocalWorker
-from broker.worker.sharing import Reservations
+from broker.view.requests import Handler, Lookups
+from broker.worker.local import LocalWorker
 from journal.intervals import Commitment
-from journal.paths import below, split
 from journal.records import Peer
 
-_IDLE_COMMIT_SECONDS = 0.01
-# Another view wakes this one when it lets go. The host does not.
-_RETRY_SECONDS = 0.02
 # A busy agent must not keep a request by socket waiting for ever.
 _MOST_CAUGHT_UP = 4096
 _ASKS_NOTHING = frozenset((wire.Opcode.WRITE, wire.Opcode.SETATTR, wire.Opcode.RELEASE, wire.Opcode.FORGET))
@@ -57,7 +49,7 @@ class View:
         self._lookups = Lookups(Nodes(self._kernel, mount_points), owner)
         self._handlers: dict[int, Handler] = self._lookups.handlers
         self._unknown, self._retried = errno.EACCES, 0.0
-        self._mediation: _Mediation | None = None
+        self._mediation: Mediation | None = None
         self._errands: deque[Callable[[], None]] = deque()
         self._wake = os.eventfd(0, os.EFD_NONBLOCK)
         self._poll = select.poll()
@@ -78,7 +70,7 @@ class View:
         spool = self._spool
 
         def begin() -> None:
-            self._mediation = _Mediation(
+            self._mediation = Mediation(
                 self._lookups, self._kernel, self._owner, worker, recorder, commitment, spool, self._hurry
             )
             self._handlers, self._unknown = self._mediation.operations.handlers, errno.ENOSYS
@@ -174,7 +166,7 @@ class View:
                 if mediation:
                     mediation.after_request()
                     if mediation.operations.waiting and (
-                        request[_OPCODE_AT] in _MAY_UNLOCK or time.monotonic() > self._retried + _RETRY_SECONDS
+                        request[_OPCODE_AT] in _MAY_UNLOCK or time.monotonic() > self._retried + RETRY_SECONDS
                     ):
                         self._retry(mediation.operations.waiting)
 
@@ -208,123 +200,3 @@ class View:
         except Later:
             assert self._mediation
             self._mediation.put_off(unique, request)
-
-
-class _Mediation:
-    """What a view has once its interval is open."""
-
-    def __init__(
-        self,
-        lookups: Lookups,
-        kernel: Kernel,
-        owner: Peer,
-        worker: LocalWorker,
-        recorder: Recorder,
-        commitment: Commitment,
-        spool: Path,
-        hurry: Callable[[], None],
-    ) -> None:
-        self._worker, self._nodes, self._prefix = worker, lookups.nodes, commitment.prefix
-        self._outbox = Outbox(recorder, commitment)
-        with worker.turn():
-            self._nodes.activate(worker, commitment.prefix, self._outbox.rules.hide)
-            self._reservations = Reservations(commitment.interval, hurry)
-            worker.sharing.views = [*worker.sharing.views, self._reservations]
-        self.updates = Updates(self._nodes, self._outbox, worker, commitment, self._reservations, self._has_news)
-        self._files = Files(
-            self._nodes,
-            self._outbox,
-            self.updates,
-            worker,
-            spool,
-            self._take_in_all,
-            may_bypass_cache=lookups.maps_uncached_files,
-        )
-        names = Names(self._nodes, self._outbox, self._files, self.updates)
-        self.operations = Operations(lookups, self._files, names, kernel, owner, self._space)
-        # Folders and names that others have changed. It is touched only in the worker's turn.
-        self.news: list[tuple[str, str | None]] = []
-        # Another run waits for what this one has yet to commit.
-        self.is_hurried = False
-
-    def put_off(self, unique: int, request: bytes) -> None:
-        self.operations.waiting[unique] = request
-        self._worker.sharing.sleepers[self._reservations] = None
-
-    def _has_news(self, real: str) -> bool:
-        return split(real) in self.news
-
-    def _take_in_all(self) -> None:
-        self._look()
-        if self.news:
-            self.catch_up()
-
-    def _space(self) -> os.statvfs_result:
-        with self._worker.enter("") as top:
-            return os.statvfs(top)
-
-    def patience(self) -> float | None:
-        """How long nothing needs doing if no request comes."""
-        if self._outbox.due is not None or self._files.has_leftovers:
-            return _IDLE_COMMIT_SECONDS
-        if self._reservations.exclusive and not self._files.unfinished:
-            return _IDLE_COMMIT_SECONDS
-        if self.operations.waiting:
-            return _RETRY_SECONDS
-        if self._files.due is not None:
-            return max(0, self._files.due - time.monotonic())
-        return self._nodes.rewrites.patience()
-
-    def after_request(self) -> None:
-        due = self._outbox.due
-        due = self._files.due if due is None else due
-        if (
-            (due is not None and time.monotonic() >= due)
-            or self._outbox.doubts
-            or (self.is_hurried and self._outbox.due)
-        ):
-            self._commit()
-
-    def attend(self, *, prompted: bool, idle: bool) -> None:
-        if prompted:
-            self._look()
-        if self.news:
-            self.catch_up()
-        elif idle or (self.is_hurried and self._outbox.due):
-            self._commit()
-
-    def _commit(self) -> None:
-        self.is_hurried = False
-        self._files.finish_overdue()
-        self._files.settle()
-        self.updates.release(self._files.unfinished)
-        if self._worker.has_prompts:
-            self._look()
-
-    def _look(self) -> None:
-        with self._worker.turn():
-            # The kernel must stop answering from its cache now, and not after the sync that the record takes.
-            for real in (prompts := self._worker.prompts()):
-                if path := below(self._prefix, real):
-                    self._nodes.suspect(path)
-            if prompts or self._worker.has_prompts:
-                self._outbox.recorder.look(())
-
-    def catch_up(self) -> None:
-        with self._worker.turn():
-            self._files.settle()
-            news, self.news = self.news, []
-            self._files.backing.refresh(
-                [(folder, name) for real, name in news if (folder := below(self._prefix, real)) is not None]
-            )
-
-    def finish(self) -> None:
-        self._files.finish_all()
-        self._outbox.flush()
-
-    def close(self, listener: Listener) -> None:
-        with self._worker.turn(), suppress(ValueError):
-            self._worker.sharing.views = [view for view in self._worker.sharing.views if view is not self._reservations]
-            self._worker.listeners.remove(listener)
-        self._files.close()
-        self._nodes.clear()

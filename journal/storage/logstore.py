@@ -1,14 +1,10 @@
-"""The broker's log on disk. Its leaves also serve as the catalogue of all intervals."""
+"""The broker's log on disk."""
 
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from hashlib import sha256
-from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
-import msgspec
 from msgspec import msgpack
 
 from journal.canonical import digest, encode
@@ -32,44 +28,9 @@ from journal.log.heads import (
 from journal.log.tiles import ENTRIES, HEIGHT, WIDTH, Tile, pack_entries
 from journal.signatures import Keyring, Signer, key_id
 from journal.storage import durable
+from journal.storage.catalogue import Catalogue, Logged, Place
 from journal.storage.frames import START, FrameReader, FrameWriter, Kind
 from journal.storage.index import Index
-
-# Keys of the index. All lead to the position of a leaf's frame.
-_BY_NUMBER, _BY_CHAIN, _BY_WORKSPACE, _UNSEALED, _HANDOVERS = b"n", b"j", b"w", b"o", b"h"
-_BY_PARENT = b"p"
-_BY_INTERVAL = {"commitment": b"c", "seal": b"s"}
-
-
-class Place(NamedTuple):
-    """A folder, and in a broker that serves several users the uid whose own history of it is meant."""
-
-    path: str
-    owner: int | None = None
-
-    @property
-    def digest(self) -> bytes:
-        return sha256((self.path if self.owner is None else f"{self.owner}:{self.path}").encode()).digest()[:16]
-
-
-class Logged(msgspec.Struct):
-    """A leaf, and what only the broker needs to know of it."""
-
-    leaf: Leaf
-    number: int
-    # The workspace that was opened, and the one whose chain holds the interval: itself or an enclosing one.
-    workspace: str
-    chain: str
-    # The complete subtrees that end with this leaf, by level.
-    subtrees: list[bytes]
-    owner: int | None = None
-    handover: Handover | None = None
-    # Of a delegate: its parent's interval on the same workspace.
-    parent: str | None = None
-
-    @property
-    def place(self) -> Place:
-        return Place(self.chain, self.owner)
 
 
 def _handover_leaf(handover: Handover) -> Leaf:
@@ -84,6 +45,7 @@ class LogStore:
         self._signers = list(signers)
         self.keys = Keyring(signers[0])
         self._lock = threading.RLock()
+        self.catalogue = Catalogue(self._for_a_question)
         self._checkpoint_path = folder / "checkpoint"
         # After a failed write, memory may be ahead of the disk.
         self._is_stale = self.has_failed_sync = False
@@ -95,6 +57,10 @@ class LogStore:
             FrameWriter.create(folder / "leaves", f"observer/{signers[0].id}".encode())
         self._load()
 
+    @property
+    def size(self) -> int:
+        return self.catalogue.size
+
     def close(self) -> None:
         self._frames.close()
         self._index.close()
@@ -103,15 +69,7 @@ class LogStore:
         self._frames = FrameWriter(self._folder / "leaves")
         self.origin = self._frames.read(START).decode()
         self._index = Index.for_writing(self._folder / "index.sqlite")
-        start = next(self._index.values(_BY_NUMBER), START)
-        if self._frames.committed_end(start) == start:
-            self._index.drop(b"")
-            start = START
-        end = self._frames.committed_end(start)
-        self.size = 0
-        for position, kind, payload in self._frames.between(start, end):
-            if kind == Kind.LEAF:
-                self._file(msgpack.decode(payload, type=Logged), position)
+        end = self.catalogue.begin(self._frames, self._index)
         self._take_keys()
         self._check_last_checkpoint()
         # No checkpoint covers what is cut here, and each journal adds its missing leaf when it is opened.
@@ -121,7 +79,7 @@ class LogStore:
         self._sign()
 
     def _take_keys(self) -> None:
-        self._handovers = tuple(logged.handover for logged in reversed(self._find(_HANDOVERS)) if logged.handover)
+        self._handovers = self.catalogue.handovers()
         line = check_handovers(self._handovers, self.origin)
         wanted = key_id(bytes.fromhex(line[-1])) if line else self.origin.rpartition("/")[2]
         signer = next((signer for signer in self._signers if signer.id == wanted), None)
@@ -151,24 +109,6 @@ class LogStore:
                 "intact). Signing on would fork it: restore it from a backup"
             )
 
-    def _file(self, logged: Logged, position: int) -> None:
-        index, number, interval = self._index, logged.number.to_bytes(8), logged.leaf.interval.encode()
-        index.put(_BY_NUMBER + number, position)
-        self.size = logged.number + 1
-        if logged.handover:
-            index.put(_HANDOVERS + number, position)
-            return
-        index.put(_BY_INTERVAL[logged.leaf.type] + interval, position)
-        index.put(_BY_CHAIN + logged.place.digest, position)
-        if logged.leaf.type == "seal":
-            index.drop(_UNSEALED + interval)
-        else:
-            index.put(_UNSEALED + interval, position)
-            if logged.parent:
-                index.put(_BY_PARENT + logged.parent.encode() + number, position)
-            for path in {logged.workspace, logged.chain}:
-                index.put(_BY_WORKSPACE + Place(path, logged.owner).digest + number, position)
-
     def _sign(self) -> None:
         self._checkpoint = sign_checkpoint(self.keys.signer, self.origin, self.size, self._root(self.size))
         durable.replace_file(self._checkpoint_path, self._checkpoint.encode())
@@ -192,11 +132,18 @@ class LogStore:
         if self.has_failed_sync or not self._frames.is_untouched():
             raise Damaged(f"the log in {self._frames.folder} failed or was altered: restart the broker")
 
+    @contextmanager
+    def _for_a_question(self) -> Iterator[None]:
+        with self._lock:
+            if self._is_stale:
+                self._check_usable()
+            yield
+
     def append(self, leaf: Leaf, workspace: str, chain: Place, parent: str | None = None) -> None:
         """Add the leaf unless it is there."""
         with self._lock:
             self._check_usable()
-            if not self._index.get(_BY_INTERVAL[leaf.type] + leaf.interval.encode()):
+            if self.catalogue.number_of(leaf.type, leaf.interval) is None:
                 self._add(Logged(leaf, self.size, workspace, chain.path, [], chain.owner, parent=parent))
 
     def hand_over(self, new: Signer) -> None:
@@ -218,75 +165,13 @@ class LogStore:
             logged.subtrees = merkle.push(peaks, self.size, merkle.leaf_hash(encode(logged.leaf)))
             position = self._frames.add(Kind.LEAF, msgpack.encode(logged))
             self._frames.commit(b"")
-            self._file(logged, position)
+            self.catalogue.add(logged, position)
             self._index.flush()
             if logged.handover:
                 self._take_keys()
                 self._switch_key()
             self._sign()
         self.on_growth()
-
-    def _read(self, position: int) -> Logged:
-        return msgpack.decode(self._frames.read(position), type=Logged)
-
-    def _find(self, prefix: bytes, limit: int | None = None, keep: Callable[[Logged], bool] = bool) -> list[Logged]:
-        with self._lock:
-            return list(islice(filter(keep, map(self._read, self._index.values(prefix))), limit))
-
-    def _look_up(self, prefix: bytes, limit: int | None = None, keep: Callable[[Logged], bool] = bool) -> list[Logged]:
-        with self._lock:
-            if self._is_stale:
-                self._check_usable()
-            return self._find(prefix, limit, keep)
-
-    def commitments(self, id_prefix: str, limit: int, visible: Callable[[Logged], bool] = bool) -> list[Logged]:
-        return self._look_up(_BY_INTERVAL["commitment"] + id_prefix.encode(), limit, visible)
-
-    def commitments_in(
-        self, workspace: Place, limit: int | None, visible: Callable[[Logged], bool] = bool
-    ) -> list[Logged]:
-        """Newest first."""
-        return self._look_up(_BY_WORKSPACE + workspace.digest, limit, visible)
-
-    def commitments_before(
-        self, workspace: Place, interval: str, limit: int | None, visible: Callable[[Logged], bool]
-    ) -> list[Logged]:
-        with self._lock:
-            prefix, number = _BY_WORKSPACE + workspace.digest, self.number_of("commitment", interval) or 0
-            positions = (
-                self._index.between(prefix, prefix + (number - 1).to_bytes(8), descending=True) if number else ()
-            )
-            return list(islice(filter(visible, map(self._read, positions)), limit))
-
-    def commitments_on(self, chain: Place, first: int, last: int | None, limit: int | None = None) -> list[Logged]:
-        """Among the leaves with these numbers, oldest first."""
-        with self._lock:
-            prefix = _BY_WORKSPACE + chain.digest
-            low, high = (prefix + number.to_bytes(8) for number in (first, self.size if last is None else last))
-            found = map(self._read, self._index.between(low, high, descending=False))
-            return list(islice((logged for logged in found if logged.place == chain), limit))
-
-    def family_of(self, interval: str) -> list[str]:
-        """It, and its delegates' intervals on the same workspace, each before its own delegates'."""
-        family = [interval]
-        for member in family:
-            family += [logged.leaf.interval for logged in reversed(self._look_up(_BY_PARENT + member.encode()))]
-        return family
-
-    def leaves_of(self, chain: Place, first: int) -> list[Leaf]:
-        """From leaf number `first` on."""
-        opened = [each for each in self.commitments_in(chain, None) if each.place == chain and each.number >= first]
-        sealed = [seal for each in opened for seal in self._look_up(_BY_INTERVAL["seal"] + each.leaf.interval.encode())]
-        return [logged.leaf for logged in (*opened, *sealed)]
-
-    def unsealed(self) -> list[Logged]:
-        return self._look_up(_UNSEALED)
-
-    def chains(self) -> list[Place]:
-        return sorted((logged.place for logged in self._look_up(_BY_CHAIN)), key=lambda place: place.path)
-
-    def last_of_chain(self, chain: Place) -> Logged | None:
-        return next(iter(self._look_up(_BY_CHAIN + chain.digest)), None)
 
     def audit(self) -> None:
         """Work the tree out again from the leaves on disk, and compare it with the checkpoint there."""
@@ -309,13 +194,8 @@ class LogStore:
         if merkle.root_of(peaks) != root:
             raise Damaged(f"the leaves in {frames.folder} do not add up to the signed root of size {size}")
 
-    def _leaf(self, number: int) -> Logged:
-        position = self._index.get(_BY_NUMBER + number.to_bytes(8))
-        assert position is not None
-        return self._read(position)
-
     def _subtree(self, level: int, index: int) -> bytes:
-        return self._leaf(((index + 1) << level) - 1).subtrees[level]
+        return self.catalogue.leaf(((index + 1) << level) - 1).subtrees[level]
 
     def _root(self, size: int) -> bytes:
         return merkle.root_of(merkle.peaks(self._subtree, 0, size))
@@ -341,9 +221,9 @@ class LogStore:
         with self._lock:
             head, size = self._head(), self.size
             commitment, seal = (
-                Inclusion(logged.number, _hex(merkle.prove_inclusion(self._subtree, logged.number, size)))
-                for prefix in _BY_INTERVAL.values()
-                for logged in self._find(prefix + interval.encode())
+                Inclusion(number, _hex(merkle.prove_inclusion(self._subtree, number, size)))
+                for kind in ("commitment", "seal")
+                if (number := self.catalogue.number_of(kind, interval)) is not None
             )
             older = self.consistency((old for old in since if old < size), size)
             return LogProof(self._checkpoint, head, commitment, seal, older, self._handovers)
@@ -366,10 +246,6 @@ class LogStore:
             self._check_usable()
             return self._root(size)
 
-    def number_of(self, kind: str, interval: str) -> int | None:
-        """Of an interval's commitment or seal."""
-        return next((logged.number for logged in self._look_up(_BY_INTERVAL[kind] + interval.encode())), None)
-
     def tile(self, tile: Tile) -> bytes:
         level, first = HEIGHT * max(tile.level, 0), tile.number * WIDTH
         with self._lock:
@@ -378,7 +254,7 @@ class LogStore:
                 raise Refused("the log has no such tile yet")
             places = range(first, first + tile.width)
             if tile.level == ENTRIES:
-                return pack_entries([encode(self._leaf(number).leaf) for number in places])
+                return pack_entries([encode(self.catalogue.leaf(number).leaf) for number in places])
             return b"".join(self._subtree(level, index) for index in places)
 
 

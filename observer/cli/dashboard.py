@@ -8,6 +8,7 @@ from journal.errors import WrongCall
 from journal.files import read_json
 from journal.log.heads import Trust
 from observer.cli import options, output
+from observer.cli.progress import Working
 from observer.cli.summaries import SHORT_ID
 from observer.client.places import absolute
 from observer.dashboard import report
@@ -29,7 +30,7 @@ def _export(resources: Resources, arguments: Namespace) -> None:
     if arguments.port is not None or arguments.no_open:
         raise WrongCall("--export serves nothing, so it takes neither --port nor --no-open")
     budget = report.DEFAULT_BUDGET if arguments.budget is None else arguments.budget
-    with output.OutputFile(arguments.export).writing() as file:
+    with output.OutputFile(arguments.export).writing() as file, Working("exporting", shown=arguments.export != "-"):
         page, manifest = report.build(resources, arguments.interval, budget)
         file.write(page)
     if arguments.json:

@@ -7,6 +7,7 @@ from functools import partial
 from broker.protocol.graph import AskGraph
 from journal.errors import WrongCall
 from observer.cli import options, output, times
+from observer.cli.progress import Working
 from observer.cli.screen import screen_for
 from observer.cli.selecting import interval_and_paths
 from observer.client.blocking import Client
@@ -28,7 +29,7 @@ def graph(arguments: Namespace) -> None:
     # A path may lie in any workspace.
     paths = [spelled(options.from_folder(arguments, word)) for word in typed]
     last = _EVERY_INTERVAL if arguments.history else arguments.last
-    with Client() as client:
+    with Client() as client, Working("linking the actions"):
         request = AskGraph(absolute(options.workspace_of(arguments)), interval, last, arguments.since)
         found = graph_of(client, request, paths)
     if arguments.json:

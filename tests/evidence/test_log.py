@@ -9,7 +9,8 @@ from journal.log import merkle
 from journal.log.checkpoint import open_checkpoint, sign_checkpoint
 from journal.log.heads import RECENT_LEAVES, Leaf
 from journal.signatures import Signer
-from journal.storage.logstore import LogStore, Place
+from journal.storage.catalogue import Place
+from journal.storage.logstore import LogStore
 
 SIGNER = Signer(bytes(32))
 

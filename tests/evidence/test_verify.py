@@ -110,7 +110,7 @@ class TestAKeyHolderWhoLies:
             verify(rig.bundle(), rig.home.log.trust(), replaying=in_another_process)
 
     def test_a_change_that_no_record_names(self, rig):
-        real = rig.open().workspace._real
+        real = rig.open().workspace.loader.real
         (rig.tree / "smuggled").mkdir()
         rig.worker.rescan(complete=False)
         smuggled = real.journal.tree.apply(Change("mkdir", "smuggled", None, Entry("folder", 0o755)))
@@ -130,13 +130,13 @@ class TestAKeyHolderWhoLies:
         self.refused(rig, "over the interval's limit")
 
     def test_a_gap_left_out_of_the_seal(self, rig):
-        real = rig.open().workspace._real
+        real = rig.open().workspace.loader.real
         real.gap(Gap("crash"))
         real.journal.intervals[rig.interval].tally.gaps.clear()
         self.refused(rig, "the seal's tally")
 
     def test_a_baseline_that_swaps_the_tree(self, rig):
-        journal = rig.open().workspace._real.journal
+        journal = rig.open().workspace.loader.real.journal
         journal.record("2027-01-01T00:00:00.000000Z", OUTSIDE, Baseline(), journal.tree)
         self.refused(rig, "baseline")
 

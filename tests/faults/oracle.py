@@ -140,7 +140,7 @@ class Oracle:
         reports = self._facts(Reported)
         for interval, report in {report.summary.id: report for report in reports}.items():
             rig.interval = interval
-            require(rig.home.log.commitments(rig.interval, 1), "interval lost", rig.interval)
+            require(rig.home.log.catalogue.commitments(rig.interval, 1), "interval lost", rig.interval)
             verified = verify(rig.bundle(contents=True), reports[-1].trust)
             require(verified.meets_pinned_head, "log forked", rig.interval)
             if report.summary.sealed:

@@ -47,7 +47,7 @@ class Stage(Rig):
         self.workspace.seal(self.interval)
 
     def gap(self, *arguments, **fields):
-        with self.workspace._loaded() as real:
+        with self.workspace.loaded() as real:
             real.gap(Gap(*arguments, **fields))
 
     @property

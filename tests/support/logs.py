@@ -5,8 +5,8 @@ from msgspec import msgpack
 from journal.canonical import encode
 from journal.log import merkle
 from journal.log.heads import Leaf
+from journal.storage.catalogue import Logged
 from journal.storage.frames import START, FrameWriter, Kind
-from journal.storage.logstore import Logged
 
 
 def lengthen(home, intervals):

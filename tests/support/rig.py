@@ -39,7 +39,7 @@ class Rig:
         self.workspace = Workspace(str(self.tree), self.home, self.worker)
 
     def die(self, *, power_cut=False):
-        self.workspace._unload()
+        self.workspace.loader.unload()
         self.worker.close()
         self.home.log.close()
         if power_cut:

@@ -14,7 +14,7 @@ import pytest
 from broker.daemon.allowance import MAX_CONNECTIONS, MAX_LOADED_WORKSPACES, MAX_OPEN_INTERVALS
 from broker.protocol.address import short_address
 from broker.protocol.framing import MAX_FRAME_BYTES, frame
-from broker.view.files import MAX_OPEN_FILES
+from broker.view.handles import MAX_OPEN_FILES
 from isolation.processes import status_of
 from journal.bundle import MAX_BUNDLE_BYTES, MAX_NODES
 from observer import Busy
