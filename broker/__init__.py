@@ -1,1 +1,1 @@
-"""The daemon: protocol, peer attestation, policy, workspaces, commit, recovery and watch."""
+"""The broker: the daemon and its protocol, the keeper, and beyond the seam the worker and the view."""

@@ -2,8 +2,8 @@
 
 import re
 
-from broker import git_guard
 from journal.authority import Authority
+from journal.paths import is_gits_own
 from journal.records import Peer
 from journal.rules import Globs
 
@@ -25,7 +25,7 @@ class Derived:
     def covers(self, path: str, writer: Peer) -> bool:
         # Git keeps its own folder right with lock files.
         return bool(
-            git_guard.in_git_folder(f"{self._workspace}/{path}")
+            is_gits_own(f"{self._workspace}/{path}")
             or _USUAL.match(path)
             or self._named.match(path)
             or _TOOLCHAINS.search(writer.executable or "")

@@ -10,7 +10,7 @@ from typing import Literal
 
 from journal.entries import Entry
 from journal.errors import Denied
-from journal.paths import below, spell
+from journal.paths import below, is_gits_own, spell
 
 MAX_READ_BYTES = 1 << 20
 
@@ -59,10 +59,6 @@ def role_of(path: str) -> Role | None:
     return match.lastgroup if match else None  # type: ignore[return-value]
 
 
-def in_git_folder(path: str) -> bool:
-    return "/.git/" in path or path.endswith("/.git")
-
-
 def denial(path: str, why: str) -> Denied:
     return Denied("protected", f"'{path}' {why}; --allow '/{path}' lifts that")
 
@@ -77,7 +73,7 @@ def check_change(
     """`path` lies in `workspace`, and `read` gives the bytes of either version."""
     absolute = f"{workspace}/{path}"
     role = role_of(absolute)
-    if after and after.type == "link" and (in_git_folder(absolute) or role not in (None, "stray")):
+    if after and after.type == "link" and (is_gits_own(absolute) or role not in (None, "stray")):
         # `git init` finds out whether links work by making one, which leads to a neighbour that is guarded alike.
         if after.target != "testing" or not re.search(r"/t\w{6}\Z", absolute):
             raise denial(path, "cannot be a link, which would lead git to files that are not guarded")

@@ -1,6 +1,5 @@
 """From a parent's authority and its wishes to a delegate's. A wish for more is kept, so that it can be refused."""
 
-import re
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -8,10 +7,9 @@ from msgspec.structs import replace
 
 from broker.protocol.mandating import Delegate
 from isolation.destinations import Destinations
-from isolation.programs import is_within
 from journal.authority import Launch, Policy
-from journal.paths import below
-from journal.rules import Globs, literal
+from journal.paths import below, is_within
+from journal.rules import Globs, is_anchored, literal
 
 T = TypeVar("T")
 
@@ -23,9 +21,9 @@ def _joined(old: Sequence[T], new: Sequence[T]) -> tuple[T, ...]:
 
 
 def rooted(patterns: Sequence[str], top: str | None) -> list[str]:
-    """`top` is where they start in this workspace. As in .gitignore, only a pattern with a slash starts anywhere."""
+    """`top` is where they start in this workspace."""
     return [
-        f"{literal(top)}/{pattern.lstrip('/')}" if top and re.search("/.", pattern) else pattern for pattern in patterns
+        f"{literal(top)}/{pattern.lstrip('/')}" if top and is_anchored(pattern) else pattern for pattern in patterns
     ]
 
 

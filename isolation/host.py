@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from isolation import toolchains
 from isolation.arguments import Layout
-from isolation.programs import is_within, passes_through
+from isolation.programs import passes_through
+from journal.paths import is_within
 
 _SYSTEM = (
     "/usr",

@@ -1,7 +1,13 @@
 """What the kernel says of a process."""
 
 import select
+import struct
 from collections.abc import Iterator
+
+# The kernel's `struct ucred`: pid, uid, gid.
+CREDENTIALS = struct.Struct("iII")
+# The most that one message on a socket can carry.
+DESCRIPTORS_PER_MESSAGE = 253
 
 
 def read_fields(path: str) -> dict[str, str]:

@@ -6,17 +6,13 @@ from collections.abc import Collection, Iterator
 
 from journal.paths import below
 
-_MAX_LINK_HOPS = 40
-
-
-def is_within(path: str, places: Collection[str]) -> bool:
-    return any(below(place, path) is not None for place in places)
+MAX_LINK_HOPS = 40
 
 
 def steps_to(path: str) -> Iterator[str]:
     """Each real place that resolving `path` looks at."""
     place, pending, hops = "/", os.path.join(os.getcwd(), path).split("/")[::-1], 0
-    while pending and hops < _MAX_LINK_HOPS:
+    while pending and hops < MAX_LINK_HOPS:
         step = os.path.normpath(os.path.join(place, pending.pop()))
         yield step
         if os.path.islink(step):

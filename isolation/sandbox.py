@@ -4,7 +4,6 @@ import fcntl
 import os
 import signal
 import socket
-import struct
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -13,16 +12,14 @@ from typing import NamedTuple, NoReturn
 
 from isolation import init, namespaces
 from isolation.arguments import FILTER_FD, GATE_FD, Layout, bubblewrap_arguments
-from isolation.processes import has_exited
+from isolation.processes import CREDENTIALS, DESCRIPTORS_PER_MESSAGE, has_exited
 from isolation.programs import host_program
 from isolation.seccomp import compile_filter
 from journal.errors import Refused
 from journal.libc import close_range, memfd_create, pidfd_open, pidfd_send_signal
 
-_CREDENTIALS = struct.Struct("iII")
 _INIT_PLACE = "/run/observer/init.py"
 _MOUNTED = b"M"
-_MAX_DESCRIPTORS = 253
 
 
 class SetUpFailed(Refused):
@@ -73,7 +70,7 @@ class Sandbox:
                 _become(bubblewrap, blueprint, streams, inner)
 
     def __enter__(self) -> "Sandbox":
-        word, descriptors, _, _ = socket.recv_fds(self.gate, 4096, _MAX_DESCRIPTORS)
+        word, descriptors, _, _ = socket.recv_fds(self.gate, 4096, DESCRIPTORS_PER_MESSAGE)
         self.devices, self.listeners = descriptors[: self._views], descriptors[self._views :]
         if word != _MOUNTED:
             self.__exit__()
@@ -86,10 +83,10 @@ class Sandbox:
             os.close(descriptors.pop())
 
     def reach_gate(self) -> None:
-        word, credentials, _, _ = self.gate.recvmsg(4096, socket.CMSG_SPACE(_CREDENTIALS.size))
+        word, credentials, _, _ = self.gate.recvmsg(4096, socket.CMSG_SPACE(CREDENTIALS.size))
         if word != init.READY:
             raise SetUpFailed(word.decode(errors="replace") or "bubblewrap could not set up the sandbox")
-        self.pidfd = pidfd_open(_CREDENTIALS.unpack(credentials[0][2])[0])
+        self.pidfd = pidfd_open(CREDENTIALS.unpack(credentials[0][2])[0])
 
     def kill(self) -> None:
         with suppress(ProcessLookupError):

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Collection, Iterator
 
-from isolation.programs import is_within, passes_through
-from journal.paths import below
+from isolation.programs import MAX_LINK_HOPS, passes_through
+from journal.paths import below, is_within
 
 # These hold programs only. ~/.cargo, ~/.npm and their like also hold tokens, so they are not here.
 _UNDER_HOME = (
@@ -21,7 +21,6 @@ _PREFIX_PARTS = ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg")
 # Without one of these beside it, a `bin` on the PATH is just somebody's folder of scripts.
 _SIGNS_OF_AN_INSTALLATION = ("pyvenv.cfg", "conda-meta", "release", "share/man", "lib/node_modules", "lib/rustlib")
 _SHARED_FOLDERS = ("/", "/tmp", "/var/tmp", "/run", "/var", "/home")
-_MAX_LINK_HOPS = 40
 
 
 def _is_general(folder: str, home: str) -> bool:
@@ -36,7 +35,7 @@ def prefix_parts(prefix: str) -> Iterator[str]:
 
 def installation_of(program: str, home: str, workspaces: Collection[str] = ()) -> Iterator[str]:
     """What a program needs of the places that its links lead through, up to a link that an agent could have made."""
-    for _ in range(_MAX_LINK_HOPS):
+    for _ in range(MAX_LINK_HOPS):
         folder = os.path.dirname(program)
         prefix = os.path.dirname(folder)
         if is_within(folder, workspaces) or passes_through(folder, workspaces):

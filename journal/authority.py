@@ -1,14 +1,14 @@
 """What an interval may do, fixed before it opens."""
 
 from hashlib import sha256
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
 from journal.canonical import Count, Digest, Document, Identifier, Time, digest, encode
 from journal.disclosure import Concealed
-from journal.entries import Op
 from journal.grants import MAX_GRANTS_PER_RUN, Mandate
+from journal.ops import Op
 
 MAX_PATTERNS = 1000
 MAX_NAME_CHARACTERS = 200
@@ -21,8 +21,6 @@ Port = Annotated[int, Meta(ge=1, le=65535)]
 Access = Literal["view", "read-only"]
 Races = Literal["refuse", "record"]
 Network = Literal["none", "proxy", "open"]
-
-ALL_OPERATIONS: tuple[Op, ...] = get_args(Op)
 
 
 class Committed(Document, frozen=True):

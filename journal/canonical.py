@@ -20,6 +20,9 @@ Signature = Annotated[str, Meta(pattern=r"\A[0-9a-f]{128}\Z")]
 # Fixed width, so that times compare as strings.
 Time = Annotated[str, Meta(pattern=r"\A[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}\.[0-9]{6}Z\Z")]
 
+# How much of an id people are shown.
+SHORT_ID = 12
+
 T = TypeVar("T")
 
 
@@ -54,3 +57,7 @@ def domain(name: str) -> bytes:
 
 def digest(name: str, data: bytes) -> str:
     return sha256(domain(name) + data).hexdigest()
+
+
+def in_seconds(time: str) -> str:
+    return f"{time[:19]}Z"

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from posixpath import normpath
 from typing import get_args
 
-from journal.authority import ALL_OPERATIONS, Authority, Lifetime, Network, Patterns, Port, Races
+from journal.authority import Authority, Lifetime, Network, Patterns, Port, Races
 from journal.canonical import Count, Digest, Document, Identifier
-from journal.entries import Op
-from journal.paths import below
+from journal.ops import ALL_OPERATIONS, Op
+from journal.paths import below, is_within
 
 
 class Constraints(Document, frozen=True):
@@ -61,7 +61,7 @@ def show(value: object) -> str:
 
 def covers(folders: Sequence[str], paths: Sequence[str]) -> bool:
     normal = ["" if (folder := normpath(each)) == "." else folder for each in folders]
-    return all(any(below(folder, path) is not None for folder in normal) for path in paths)
+    return all(is_within(path, normal) for path in paths)
 
 
 def violations(wanted: Constraints, authority: Authority) -> Iterator[str]:

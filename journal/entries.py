@@ -5,13 +5,13 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from journal.canonical import Count, Digest, Document
+from journal.ops import Op
 
 Mode = Annotated[int, Meta(ge=0, le=0o7777)]
 # Text, since such numbers are too large for canonical JSON.
 Nanoseconds = Annotated[str, Meta(pattern=r"\A-?[0-9]{1,19}\Z")]
 # `opaque` is what the broker could not look into: an unreadable file or folder, or another file system.
 EntryType = Literal["file", "folder", "link", "fifo", "socket", "device", "opaque"]
-Op = Literal["write", "remove", "rename", "mkdir", "link", "chmod", "touch", "special"]
 
 
 class Entry(Document, frozen=True, gc=False):

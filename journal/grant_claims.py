@@ -6,6 +6,7 @@ from typing import Literal, get_args
 from msgspec import Struct
 
 from journal import mandates
+from journal.canonical import SHORT_ID
 from journal.errors import BadEvidence
 from journal.grants import Grant
 from journal.intervals import Commitment
@@ -25,7 +26,7 @@ class ClaimRow(Struct, frozen=True):
 
 class BrokenGrant(BadEvidence):
     def __init__(self, failed: ClaimRow, claims: tuple[ClaimRow, ...]) -> None:
-        super().__init__(f"grant {failed.grant[:12]} {failed.problem}")
+        super().__init__(f"grant {failed.grant[:SHORT_ID]} {failed.problem}")
         self.claims = claims
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from journal.canonical import Count, Digest, Document, Identifier, Signature, Time
-from journal.entries import Op
+from journal.ops import Op
 
 MAX_GRANTS_PER_RUN = 16
 

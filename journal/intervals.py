@@ -65,6 +65,11 @@ class Commitment(Document, frozen=True):
     run: tuple[Identifier, ...] = ()
 
     @property
+    def whole_run(self) -> tuple[str, ...]:
+        """Its run's intervals, or just itself. The first names the agent: all of a user's clients share one actor."""
+        return self.run or (self.interval,)
+
+    @property
     def chain_path(self) -> str:
         """The folder at the top of the chain's tree."""
         return self.authority.workspace.removesuffix(f"/{self.prefix}" if self.prefix else "")

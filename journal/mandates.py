@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from journal.canonical import SHORT_ID, in_seconds
 from journal.entries import Change
 from journal.errors import Denied
 from journal.grants import Grant, Under
@@ -61,7 +62,7 @@ def follow(accounts: dict[str, Account], record: Record) -> None:
 def enforce(grant: Grant, findings: Iterable[Finding]) -> None:
     for claim, problem in findings:
         if problem:
-            raise Denied(_REASONS.get(claim, "grant-mismatch"), f"grant {grant.id[:12]} {problem}")
+            raise Denied(_REASONS.get(claim, "grant-mismatch"), f"grant {grant.id[:SHORT_ID]} {problem}")
 
 
 def _unless(holds: bool, claim: Claim, problem: str) -> Finding:
@@ -75,8 +76,8 @@ def about_holder(grant: Grant, principal: int, chain: str) -> Iterator[Finding]:
 
 def about_use(grant: Grant, account: Account | None, time: str, requests: int = 1) -> Iterator[Finding]:
     """Whether it allows that many more requests at `time`."""
-    yield _unless(time < grant.expires, "validity", f"expired at {grant.expires[:19]}Z")
-    yield _unless(time >= grant.not_before, "validity", f"is not valid before {grant.not_before[:19]}Z")
+    yield _unless(time < grant.expires, "validity", f"expired at {in_seconds(grant.expires)}")
+    yield _unless(time >= grant.not_before, "validity", f"is not valid before {in_seconds(grant.not_before)}")
     if account is None or account.grant != grant:
         yield "workspace", f"is not in the history of {grant.workspace}"
         return

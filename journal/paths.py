@@ -5,20 +5,20 @@ so the spelling is reversible and changes no ordinary name.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 MAX_NAME_BYTES = 255
 MAX_PATH_BYTES = 4095
 MAX_DEPTH = 128
 
-_STRAY_BYTE = re.compile("[\udc80-\udcff]")
+STRAY_BYTE = re.compile("[\udc80-\udcff]")
 _ESCAPE = re.compile(b"\0([89a-f][0-9a-f])")
 
 
 def spell(raw: bytes) -> str:
     text = raw.decode(errors="surrogateescape")
-    return text if text.isascii() else _STRAY_BYTE.sub(lambda stray: f"\0{ord(stray[0]) & 0xFF:02x}", text)
+    return text if text.isascii() else STRAY_BYTE.sub(lambda stray: f"\0{ord(stray[0]) & 0xFF:02x}", text)
 
 
 def unspell(text: str) -> bytes:
@@ -84,3 +84,12 @@ def below(folder: str, path: str) -> str | None:
         return ""
     prefix = folder if not folder or folder.endswith("/") else folder + "/"
     return path[len(prefix) :] if path.startswith(prefix) else None
+
+
+def is_within(path: str, folders: Iterable[str]) -> bool:
+    return any(below(folder, path) is not None for folder in folders)
+
+
+def is_gits_own(path: str) -> bool:
+    """A `.git`, or anything in one."""
+    return "/.git/" in f"/{path}/"

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from functools import lru_cache
 from hashlib import sha256
 
-from journal.authority import ALL_OPERATIONS, Authority, Policy
+from journal.authority import Authority, Policy
 from journal.entries import Change, Entry
 from journal.errors import Denied, WrongCall
 from journal.intervals import Commitment
+from journal.ops import ALL_OPERATIONS
 from journal.paths import ancestors, below, path_fault, split, unspell
 
 _PACKAGES = re.compile(r"(\A|/)(node_modules|site-packages)/")
@@ -63,6 +64,11 @@ class _Leads:
 
     def match(self, path: str) -> bool:
         return any(lead.match(path) and not lead.match(split(path)[0]) for lead in self._each)
+
+
+def is_anchored(pattern: str) -> bool:
+    """As in .gitignore, only a pattern with a slash starts at the top."""
+    return "/" in pattern.rstrip("/")
 
 
 def literal(path: str) -> str:

@@ -74,7 +74,7 @@ def verify(
     first = _verify_interval(reader, trust, on_record, replaying)
     others = tuple(_verify_interval(reader, trust, on_record, replaying) for _ in first.commitment.run[1:])
     reader.expect_end()
-    run = first.commitment.run or (first.commitment.interval,)
+    run = first.commitment.whole_run
     expect("the run's intervals", run, tuple(part.commitment.interval for part in (first, *others)))
     for other in others:
         expect("the run of each interval", run, other.commitment.run)

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from broker.protocol.address import SYSTEM_CONFIGURATION, SYSTEM_SOCKET
-from isolation.programs import is_within, steps_to
+from isolation.programs import steps_to
 from journal.errors import Refused
+from journal.paths import is_within
 from observer.runs.installation import own_code
 
 _HIDDEN_FROM_THE_BROKER = ("/home", "/root", "/tmp", "/var/tmp", "/run")

@@ -6,7 +6,6 @@ from functools import cache
 from typing import NamedTuple
 
 from broker.daemon.selecting import Readable
-from broker.keeper.looking_back.actions import agent_of
 from broker.protocol.graph import Participant, Role
 from journal.intervals import Commitment, Seal
 from journal.storage.archive import commitment_in, seal_in
@@ -24,7 +23,7 @@ class Member(NamedTuple):
 
     @property
     def agent(self) -> str:
-        return agent_of(self.commitment)
+        return self.commitment.whole_run[0]
 
 
 class Company:
@@ -67,7 +66,7 @@ class Company:
 
     def runs(self, intervals: Iterable[str]) -> dict[str, list[Member]]:
         """By agent, with the intervals of its other workspaces."""
-        named = (each.commitment.run or (each.commitment.interval,) for each in self.members(intervals))
+        named = (each.commitment.whole_run for each in self.members(intervals))
         runs = defaultdict(list)
         for member in self.members(interval for run in named for interval in run):
             runs[member.agent].append(member)

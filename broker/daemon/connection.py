@@ -4,7 +4,6 @@ import errno
 import os
 import select
 import socket
-import struct
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -18,18 +17,15 @@ from broker.daemon.slots import SLOTS
 from broker.protocol.framing import FrameBuffer, ProtocolError, frame
 from broker.protocol.replies import Progress, Reply
 from broker.protocol.requests import MAX_FORWARDED
-from isolation.processes import has_exited
+from isolation.processes import CREDENTIALS, DESCRIPTORS_PER_MESSAGE, has_exited
 from journal.libc import pidfd_open
 from journal.paths import spell
 from journal.records import Peer
 
 _SO_PEERPIDFD = 77
-_CREDENTIALS = struct.Struct("iII")
 _RECEIVE_BYTES = 1 << 17
 _TURN_SECONDS = 0.005
 _MAX_DESCRIPTORS = 3 + MAX_FORWARDED
-# With less room, the kernel would close the rest itself, in this thread.
-_DESCRIPTORS_PER_MESSAGE = 253
 # While others wait for its slot, a peer may be silent for this long, and for less the more they are.
 _SILENT_SECONDS, _CHECK_SECONDS, _SLOW_SECONDS = 3, 0.05, 10
 
@@ -54,8 +50,8 @@ class Connection:
         self.has_asked = self.holds_a_run = self._is_receiving = self._has_slot = False
         self._kept_waiting = 0.0
         self.scope = trio.CancelScope()
-        credentials = sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-        pid, uid, gid = _CREDENTIALS.unpack(credentials)
+        credentials = sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, CREDENTIALS.size)
+        pid, uid, gid = CREDENTIALS.unpack(credentials)
         self.allowance = allowances[uid]
         self._pidfd = _pin(sock, pid)
         executable = None
@@ -166,7 +162,8 @@ class Connection:
         # Reading past a large frame's end would keep the slot for the frames after it.
         wanted = max(SMALL_BYTES, min(_RECEIVE_BYTES, self._frames.announced - len(self._frames)))
         try:
-            data, descriptors, _, _ = socket.recv_fds(self._socket, wanted, _DESCRIPTORS_PER_MESSAGE)
+            # With less room, the kernel would close the other descriptors itself, in this thread.
+            data, descriptors, _, _ = socket.recv_fds(self._socket, wanted, DESCRIPTORS_PER_MESSAGE)
         except BlockingIOError:
             return
         except OSError:

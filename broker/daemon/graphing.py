@@ -8,12 +8,11 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from broker.daemon.company import Company, Member
-from broker.git_guard import in_git_folder
-from broker.keeper.looking_back.actions import actions_of, agent_of, interval_of
+from broker.keeper.looking_back.actions import actions_of, interval_of
 from broker.keeper.looking_back.nearby import Nearby
 from broker.keeper.looking_back.steps import Steps
 from broker.protocol.graph import Action, Participant, Role
-from journal.paths import ancestors, below, join, split
+from journal.paths import ancestors, below, is_gits_own, join, split
 from journal.records import Record
 from journal.storage.archive import decode_record
 from journal.storage.catalogue import Place
@@ -168,7 +167,7 @@ class Gathering:
 
     def _is_of_whole(self, record: Record, steps: Steps) -> bool:
         interval = interval_of(record)
-        return interval is None or agent_of(steps.commitment(interval)) in self._whole
+        return interval is None or steps.commitment(interval).whole_run[0] in self._whole
 
     def _nearby_records(self) -> Iterator[Action]:
         """Of each, only what it did to the files that led to it."""
@@ -189,7 +188,7 @@ class Gathering:
 def _note(uses: dict[str, _Use], action: Action, *, is_shared: bool) -> None:
     """Every commit changes git's own files, so they would bring in every run there was."""
     for path in filter(None, (action.path, action.to)):
-        if not action.is_folder and not in_git_folder(path):
+        if not action.is_folder and not is_gits_own(path):
             is_new = action.is_new and path == (action.to or action.path)
             use = uses.setdefault(path, _Use(action.record, is_new))
             use.is_shared |= is_shared

@@ -27,7 +27,7 @@ def on_a_runs_socket(connection: Connection, parts: Sequence[tuple[Lane, Summary
         lane, summary, view = part
         if view:
             await in_thread(view.settle, connection.peer, [], {})
-        chain = Readable(lane, *await lane.call(lane.workspace.readable))
+        chain = await Readable.of(lane)
         await connection.take_slot()
         return await in_thread(_look_up, chain, summary.id, request)
 

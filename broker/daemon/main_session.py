@@ -18,6 +18,7 @@ from broker.daemon.runs import Run
 from broker.keeper.opening import Opening
 from broker.protocol import requests
 from broker.protocol.collecting import Collect, Collected
+from broker.protocol.framing import VERSION
 from broker.protocol.mandating import Redeem
 from broker.protocol.replies import BrokerStatus, Done, Result, Summary, Welcome
 from journal.errors import ObserverError, Refused, WrongCall
@@ -79,7 +80,7 @@ class MainSession(ReviewSession):
         return Run(self.connection, self._registry, self._daemon.private_paths, self._daemon.tickets)
 
     async def _hello(self, _: requests.Hello) -> Welcome:
-        return Welcome(requests.VERSION)
+        return Welcome(VERSION)
 
     async def _mount(self, request: requests.Mount) -> Done:
         self.connection.holds_a_run = True

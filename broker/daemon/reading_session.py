@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from broker.daemon.connection import Connection, Disconnected
 from broker.daemon.lane import Lane
 from broker.daemon.registry import Registry
-from broker.daemon.selecting import Readable
+from broker.daemon.selecting import Readable, check_paths
 from broker.daemon.session import Session
 from broker.keeper import fsck, reports, statements
 from broker.protocol import requests
@@ -20,7 +20,6 @@ from broker.protocol.framing import CHUNK_BYTES, END_OF_STREAM, frame
 from broker.protocol.replies import Checked, Done, Reply, Summary
 from journal.bundle import check_size
 from journal.errors import Refused, WrongCall
-from journal.paths import path_fault
 from journal.storage.archive import Archive, pieces
 from journal.storage.catalogue import Logged
 
@@ -76,8 +75,7 @@ class ReadingSession(Session):
     async def _log(self, request: requests.Log) -> Done:
         place, catalogue = self._access.place_of(self.peer, request.workspace), self.home.log.catalogue
         is_visible, limit = self._registry.visible_to(self.peer), None if request.paths else request.limit
-        if fault := next(filter(None, map(path_fault, request.paths)), None):
-            raise WrongCall(f"a path is not in the workspace: {fault}")
+        check_paths(request.paths)
 
         def listing() -> list[Logged]:
             if request.among is not None:
@@ -93,7 +91,7 @@ class ReadingSession(Session):
             intervals = [logged.leaf.interval for logged in group]
             if request.paths:
                 lane = await self._registry.lane(chain)
-                readable = Readable(lane, *await lane.call(lane.workspace.readable))
+                readable = await Readable.of(lane)
                 most = None if request.limit is None else request.limit - len(summaries)
                 intervals = await self._in_thread(readable.that_changed, request.paths, intervals, most)
             for start in range(0, len(intervals), _SUMMARIES_PER_TURN):

@@ -16,6 +16,7 @@ from broker.keeper.home import Home
 from broker.keeper.opening import Opening, covering
 from broker.keeper.workspace import Workspace
 from broker.protocol.replies import Progress, Summary
+from journal.canonical import SHORT_ID
 from journal.errors import Busy, ObserverError, Refused, WrongCall
 from journal.intervals import Commitment
 from journal.paths import below, spell
@@ -128,7 +129,7 @@ class Registry:
                 )
             if chain.owner not in (other.owner, None) and other.path == chain.path:
                 ids = (each.interval for lane, each in self.open_intervals() if lane.workspace.place == other)
-                fix = f"they, or root, can end it with `observer seal {next(ids, 'ID')[:12]}`"
+                fix = f"they, or root, can end it with `observer seal {next(ids, 'ID')[:SHORT_ID]}`"
                 raise Busy(f"another user has an open interval on {chain.path}: {fix}")
         if sum(holder == uid for _, holder in holders) >= MAX_OPEN_INTERVALS:
             raise Busy(f"one user can have {MAX_OPEN_INTERVALS} intervals open at a time: seal some")

@@ -25,7 +25,9 @@ from broker.protocol.graph import AskGraph
 from broker.protocol.operations import Write
 from broker.protocol.replies import Done
 from broker.protocol.requests import Open
+from broker.protocol.review import NOT_STORED
 from journal.authority import Policy
+from journal.canonical import SHORT_ID
 from journal.entries import Entry
 from journal.errors import ObserverError, Refused, WrongCall
 from journal.paths import below, join, path_fault
@@ -33,8 +35,6 @@ from journal.storage.archive import pieces, seal_in, size_of
 from journal.storage.catalogue import Place
 from journal.storage.frames import Kind
 from journal.storage.history import LAST
-
-_NOT_STORED = b"\xff" * 8
 
 
 def _local(step: review.Step, prefix: str, scope: int = 0) -> review.Step:
@@ -126,7 +126,7 @@ class ReviewSession(LogSession):
             with chain.steps() as steps:
                 for sha256 in request.digests:
                     if (content := steps.history.archive.content(sha256)) is None:
-                        yield _NOT_STORED
+                        yield NOT_STORED.to_bytes(8)
                     else:
                         yield size_of(content).to_bytes(8)
                         yield from pieces(content)
@@ -206,4 +206,6 @@ class ReviewSession(LogSession):
             raise Refused(f"that history of {part.workspace} is another user's")
         for interval in chain.lane.workspace.open_intervals:
             if any(window.interval in (None, interval) for window in part.windows):
-                raise Refused(f"interval {interval[:12]} is still open: let it end, or seal it, before you undo it")
+                raise Refused(
+                    f"interval {interval[:SHORT_ID]} is still open: let it end, or seal it, before you undo it"
+                )

@@ -10,10 +10,11 @@ from broker.daemon.lane import Lane
 from broker.daemon.session import Session
 from broker.keeper.commit import Submission
 from broker.keeper.home import Home
+from broker.protocol.framing import VERSION
 from broker.protocol.mandating import Delegate, Settle
 from broker.protocol.operations import Link, Remove, Rename, Write, paths_of
 from broker.protocol.replies import Done, Result, Summary, Welcome
-from broker.protocol.requests import VERSION, Hello, Submit
+from broker.protocol.requests import Hello, Submit
 from broker.seam import MountedView
 from isolation.processes import lineage
 from journal.errors import Denied, ObserverError

@@ -11,6 +11,7 @@ from broker.daemon.registry import Registry
 from broker.keeper.looking_back.steps import Steps, Window
 from broker.keeper.looking_back.undo_job import Part
 from broker.protocol.review import Scope, Selected, Selection
+from journal.canonical import SHORT_ID
 from journal.errors import Refused, WrongCall
 from journal.paths import join, path_fault
 from journal.storage.archive import Archive
@@ -18,7 +19,10 @@ from journal.storage.catalogue import Logged, Place
 from journal.storage.frames import Kind
 from journal.storage.history import LAST, History
 
-_SHORT_ID = 12
+
+def check_paths(paths: Sequence[str]) -> None:
+    if fault := next(filter(None, map(path_fault, paths)), None):
+        raise WrongCall(f"a path is not in the workspace: {fault}")
 
 
 class Readable(NamedTuple):
@@ -28,6 +32,10 @@ class Readable(NamedTuple):
     end: int
     length: int
     root: str
+
+    @classmethod
+    async def of(cls, lane: Lane) -> "Readable":
+        return cls(lane, *await lane.call(lane.workspace.readable))
 
     @contextmanager
     def steps(self) -> Iterator[Steps]:
@@ -51,8 +59,7 @@ class Selector:
         self._peer, self._registry, self._in_thread = connection.peer, registry, connection.allowance.in_thread
 
     async def chain(self, place: Place) -> Readable:
-        lane = await self._registry.lane(place)
-        return Readable(lane, *await lane.call(lane.workspace.readable))
+        return await Readable.of(await self._registry.lane(place))
 
     async def readable(self, workspace: str, interval: str) -> tuple[Readable, Logged, str]:
         """With the interval, and its workspace's place in the chain's tree."""
@@ -70,8 +77,7 @@ class Selector:
     async def resolve(self, selection: Selection) -> tuple[Selected, list[tuple[Readable, Part]]]:
         if sum((bool(selection.interval), selection.agent is not None, selection.after is not None)) > 1:
             raise WrongCall("give an interval, an agent or a record, and only one of them")
-        if fault := next(filter(None, map(path_fault, selection.paths)), None):
-            raise WrongCall(f"a path is not in the workspace: {fault}")
+        check_paths(selection.paths)
         chain, logged, prefix = await self.readable(selection.workspace, selection.interval)
         if not selection.interval and logged.workspace != selection.workspace and (selection.agent or selection.after):
             # The latest interval was that of a folder inside, which had joined this chain.
@@ -100,7 +106,7 @@ class Selector:
             chosen = [each for each in held if selection.agent in (None, each.authority.name)]
         if not chosen:
             raise Refused(f"{logged.workspace} has no interval by '{selection.agent}': `observer log` lists the names")
-        which = f"interval {chosen[0].interval[:_SHORT_ID]}" if len(chosen) == 1 else f"{len(chosen)} intervals"
+        which = f"interval {chosen[0].interval[:SHORT_ID]}" if len(chosen) == 1 else f"{len(chosen)} intervals"
         own = dict.fromkeys(interval for each in chosen for interval in (each.interval, *each.run))
         family = [member for interval in own for member in self._registry.home.log.catalogue.family_of(interval)]
         whose = chosen[0].authority.name + ("" if own.keys() >= set(family) else " and its delegates")

@@ -15,11 +15,11 @@ from broker.daemon.intake import Intake
 from broker.daemon.lane import Lane
 from broker.keeper.commit import Submission
 from broker.keeper.home import Home
-from broker.protocol.framing import ProtocolError, frame
+from broker.protocol.framing import VERSION, ProtocolError, frame
 from broker.protocol.message import Message
 from broker.protocol.operations import Write
 from broker.protocol.replies import MALFORMED, Failure, Reply, Result
-from broker.protocol.requests import VERSION, Hello, Submit
+from broker.protocol.requests import Hello, Submit
 from broker.seam import WorkerLost
 from journal.authority import Policy
 from journal.errors import Busy, Denied, ObserverError, Refused, WrongCall

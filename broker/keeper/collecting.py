@@ -10,6 +10,7 @@ from broker.keeper.purging import Purge
 from broker.keeper.workspace import Workspace
 from broker.protocol.collecting import Collect, Collected, Version
 from journal import clock
+from journal.canonical import SHORT_ID
 from journal.errors import Refused
 from journal.storage import packing
 from journal.storage.archive import CONTENTS, Archive
@@ -99,7 +100,9 @@ class Collection:
             for interval, state in journal.intervals.items():
                 if held.record >= state.commitment.chain.length:
                     what = held.path or held.sha256
-                    raise Refused(f"the open interval {interval[:12]} needs '{what}': let it end, or seal it, first")
+                    raise Refused(
+                        f"the open interval {interval[:SHORT_ID]} needs '{what}': let it end, or seal it, first"
+                    )
         self._inventory.doom(found, "purged")
 
     def _doom_expired(self, journal: Journal) -> None:

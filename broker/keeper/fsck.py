@@ -34,13 +34,6 @@ def check_log(home: Home) -> list[str]:
     return []
 
 
-def check_workspace(workspace: Workspace) -> Checked:
-    """What cannot be checked counts as a problem here."""
-    checked = judge(workspace, survey_of(workspace), guarded=False)
-    checked.problems += checked.unchecked
-    return checked
-
-
 def survey_of(workspace: Workspace) -> Survey | ObserverError:
     """The only part that holds up the workspace's writers."""
     try:

@@ -6,6 +6,7 @@ from copy import copy
 from broker.keeper.workspace import Workspace
 from broker.protocol.mandating import Issue
 from journal import clock, mandates
+from journal.canonical import in_seconds
 from journal.errors import Busy, Refused, WrongCall
 from journal.grants import Grant, SignedGrant
 from journal.mandates import Account
@@ -27,7 +28,7 @@ def issue(workspace: Workspace, request: Issue, peer: Peer, principal: int) -> S
     except (ValueError, OverflowError):
         raise WrongCall(f"a grant cannot begin at {request.not_before}") from None
     if expires <= time:
-        raise WrongCall(f"that grant would have expired already, at {expires[:19]}Z")
+        raise WrongCall(f"that grant would have expired already, at {in_seconds(expires)}")
     grant = Grant(
         version=1,
         id=secrets.token_hex(16),

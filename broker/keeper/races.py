@@ -6,6 +6,7 @@ from itertools import islice
 from broker.derived import Derived
 from broker.protocol.operations import Operation, Remove, Rename, Write, paths_of
 from broker.seam import STALE
+from journal.canonical import SHORT_ID
 from journal.errors import Denied
 from journal.intervals import Commitment
 from journal.paths import below
@@ -52,7 +53,7 @@ class Races:
         race, who = races[0], "somebody outside"
         if signed := race.interval and self._journal.signed(Kind.COMMITMENT, race.interval):
             commitment = commitment_in(signed)
-            who = f"{commitment.authority.name} ({(*commitment.run, commitment.interval)[0][:12]})"
+            who = f"{commitment.authority.name} ({commitment.whole_run[0][:SHORT_ID]})"
         did = "is changing it" if race.found is None else "has changed it"
         return Denied(
             STALE,

@@ -149,7 +149,7 @@ class Channel:
 
     def _receive(self) -> None:
         try:
-            stay_awake_for(self._look)
+            stay_awake_for(self._look, _AWAKE_TIMES)
             data, descriptors, flags, _ = socket.recv_fds(self._socket, _RECEIVE_BYTES, _DESCRIPTORS_PER_SEND)
         except OSError:
             raise self._lost("has ended") from None

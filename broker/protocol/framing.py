@@ -2,6 +2,8 @@
 
 from journal.errors import WrongCall
 
+# Of the whole protocol.
+VERSION = 1
 MAX_FRAME_BYTES = 4 << 20
 CHUNK_BYTES = 1 << 20
 _LENGTH_BYTES = 4

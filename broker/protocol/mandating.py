@@ -5,8 +5,8 @@ from msgspec import Struct
 from broker.protocol.names import Selector, Workspace
 from journal.authority import Lifetime, Name, Network, Patterns, Policy, Port, Races
 from journal.canonical import Count, Digest, Document, Time
-from journal.entries import Op
 from journal.grants import Exact, GrantPaths, Grants
+from journal.ops import Op
 
 
 class Issue(Document, frozen=True, tag="grant"):

@@ -10,7 +10,6 @@ from journal.authority import Declared, Launch, Name, Patterns, Policy
 from journal.canonical import Count, Digest, Document, Identifier
 from journal.grants import Grants
 
-VERSION = 1
 MAX_OPERATIONS = 1000
 MAX_SHARED = 16
 MAX_FORWARDED = 32

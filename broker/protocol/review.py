@@ -11,6 +11,8 @@ from journal.canonical import Count, Digest, Document
 from journal.entries import Entry
 from journal.records import Peer
 
+NOT_STORED = 2**64 - 1
+
 MAX_CONTENTS = 1000
 MAX_MERGES = 1000
 OnConflict = Literal["stop", "merge", "skip", "force"]
@@ -53,7 +55,7 @@ class AskTree(Document, frozen=True, tag="tree"):
 
 
 class AskContents(Document, frozen=True, tag="contents"):
-    """For each, the stream has its size in eight bytes and then its bytes, or all ones if it is not stored."""
+    """For each, the stream has its size in eight bytes and then its bytes, or `NOT_STORED`, which is all ones."""
 
     workspace: Workspace
     interval: Selector

@@ -14,7 +14,7 @@ from journal import clock
 from journal.errors import Denied
 from journal.intervals import Commitment
 from journal.mandates import Standing, about_path, about_size, about_use, enforce
-from journal.paths import can_hold_names, join, path_fault
+from journal.paths import can_hold_names, is_gits_own, join, path_fault
 from journal.records import Peer
 from journal.rules import protected, rules_of
 from journal.storage.deltas import Delta
@@ -113,7 +113,7 @@ class Outbox:
             raise self.refuse(peer, operation, denial) from None
 
     def guards_link(self, path: str) -> bool:
-        in_git_folder = self.rules.policy.guard_git and git_guard.in_git_folder(f"{self._workspace}/{path}")
+        in_git_folder = self.rules.policy.guard_git and is_gits_own(f"{self._workspace}/{path}")
         return in_git_folder or self.rules.guards_link(path)
 
     def _check_some_content_passes(self, path: str) -> None:

@@ -1,1 +1,1 @@
-"""Evidence as in-toto statements, for other people's tools. Nothing here does I/O or reads a clock."""
+"""In-toto statements for other people's tools, and what receipts share with them. No I/O, and no clock."""

@@ -84,7 +84,7 @@ class _Writer:
         self._path_scope, self._scope, self._limits = [window.scope], Scope([window.scope]), window.limits
         authority = commitment.authority
         self._delegation = audit.Delegation(f"uid:{authority.principal}", "user", authority.digest)
-        run = (*commitment.run, commitment.interval)[0]
+        run = commitment.whole_run[0]
         self._correlation = audit.Correlation(f"urn:observer:{run}", "producer", "asserted")
         self._posture = _posture_of(window)
         # To list an interval's gaps in each of its records would take their product in space.

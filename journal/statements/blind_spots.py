@@ -4,11 +4,12 @@ from collections.abc import Iterable
 
 from msgspec import UNSET
 
+from journal.canonical import in_seconds
 from journal.coverage import coverage_of
 from journal.intervals import MAX_EXAMPLES
 from journal.records import Gap, GapReason
 from journal.statements.effect import Coverage, Span
-from journal.statements.ticks import in_seconds, tick_after, tick_before
+from journal.statements.ticks import tick_after, tick_before
 from journal.statements.window import Window
 
 # The paths of such a gap are all that it concerns. Any other is placed by its span, or not at all.

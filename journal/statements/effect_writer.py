@@ -4,7 +4,7 @@ from hashlib import sha256
 
 from msgspec import UNSET
 
-from journal.canonical import encode
+from journal.canonical import encode, in_seconds
 from journal.coverage import coverage_of
 from journal.errors import Refused
 from journal.intervals import prior_commitment_bytes
@@ -22,7 +22,7 @@ from journal.statements.effect import (
     tier_of,
 )
 from journal.statements.envelope import MAX_STATEMENT_BYTES, STATEMENT_TYPE, Statement, Subject
-from journal.statements.ticks import in_seconds, tick_after, tick_before
+from journal.statements.ticks import tick_after, tick_before
 from journal.statements.window import Step, Window
 
 # What a row takes at least, beside its path.

@@ -30,7 +30,7 @@ def parse(data: bytes, what: str) -> Any:
         return _checked(
             json.loads(
                 data.decode(),
-                object_pairs_hook=_without_repeats,
+                object_pairs_hook=without_repeats,
                 parse_int=lambda text: int(_safe_number(text)),
                 parse_float=_safe_number,
                 parse_constant=_no_constant,
@@ -40,7 +40,7 @@ def parse(data: bytes, what: str) -> Any:
 
 def parse_all(data: bytes, what: str) -> Iterator[Any]:
     """Values that follow one another. Their numbers may be of any size, so whoever hashes one must check it."""
-    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_constant=_no_constant)
+    decoder = json.JSONDecoder(object_pairs_hook=without_repeats, parse_constant=_no_constant)
     with _reading(what):
         text, end = data.decode(), 0
         while start := _NOT_SPACE.search(text, end):
@@ -74,7 +74,7 @@ def shaped(value: object, schema: type[T], what: str) -> T:
         raise Malformed(f"{what}: {error}") from None
 
 
-def _without_repeats(members: list[tuple[str, object]]) -> dict[str, object]:
+def without_repeats(members: list[tuple[str, object]]) -> dict[str, object]:
     found = dict(members)
     if len(found) < len(members):
         raise ValueError("an object has a member twice")

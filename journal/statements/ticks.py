@@ -10,7 +10,3 @@ def tick_before(time: str) -> str:
 
 def tick_after(time: str, ticks: int = 1) -> str:
     return clock.later(tick_before(time), ticks)
-
-
-def in_seconds(time: str) -> str:
-    return f"{time[:19]}Z"

@@ -5,8 +5,8 @@ from posixpath import normpath
 
 from journal.constraints import covers, show
 from journal.entries import Change, Entry, is_folder
-from journal.paths import below, join
-from journal.rules import Globs
+from journal.paths import below, is_gits_own, join
+from journal.rules import Globs, is_anchored
 from journal.verify import Verified
 from observer.admission.documents import AdmissionPolicy
 from observer.admission.history import History, Step
@@ -17,16 +17,8 @@ from observer.admission.places import Place
 MAX_NAMED = 20
 
 
-def is_gits_own(path: str) -> bool:
-    return ".git" in path.split("/")
-
-
-def _is_anchored(pattern: str) -> bool:
-    return "/" in pattern.rstrip("/")
-
-
 def _can_match_below(pattern: str, folder: str) -> bool:
-    if not _is_anchored(pattern):
+    if not is_anchored(pattern):
         return True
     parts, names = pattern.strip("/").split("/"), folder.split("/")
     for depth in range(1, min(len(parts), len(names)) + 1):
@@ -104,7 +96,7 @@ class _Judge:
         enforced = (*granted.hide, *(() if granted.allow else granted.deny)) if step.is_own else ()
         if self._folder:
             # It anchored them at its own workspace, and the policy's start further up.
-            enforced = tuple(pattern for pattern in enforced if not _is_anchored(pattern))
+            enforced = tuple(pattern for pattern in enforced if not is_anchored(pattern))
         for pattern in self._patterns[is_gits_own(folder)]:
             if pattern not in enforced and _can_match_below(pattern, folder):
                 self.forbidden.setdefault(

@@ -54,10 +54,6 @@ def declare(store: AnyStore, constraints: Constraints) -> Declaration:
     return declaration
 
 
-def admit(lines: Iterable[bytes], store: AnyStore, policy: AdmissionPolicy | None = None) -> Verified:
-    return admit_all([lines], store, policy, Expectations()).runs[0]
-
-
 def admit_all(
     bundles: Sequence[Iterable[bytes]],
     store: AnyStore,

@@ -11,6 +11,7 @@ import msgspec
 from journal.errors import Busy, Undecidable, WrongCall
 from journal.log.heads import Trust
 from journal.storage import durable
+from journal.storage.transactions import durable_transaction
 from observer.admission.tables import BUSY_SECONDS, TABLES, VERSION, Transaction, check_version
 
 _APPLICATION_ID = int.from_bytes(b"OBSA")
@@ -50,14 +51,9 @@ class Store:
         if not path.is_file():
             raise WrongCall(f"there is no store at {path}. Restore it, or make a new one with `observer admit --init`")
         try:
-            address = f"{path.absolute().as_uri()}?mode=rw"
-            with closing(sqlite3.connect(address, uri=True, timeout=BUSY_SECONDS, isolation_level=None)) as db:
-                # EXTRA also syncs the removal of the rollback journal, which is the moment of commit.
-                db.execute("PRAGMA synchronous = EXTRA")
-                db.execute("BEGIN IMMEDIATE")
+            with durable_transaction(path, BUSY_SECONDS) as db:
                 self._check(db)
                 yield Transaction(db.execute)
-                db.execute("COMMIT")
         except sqlite3.OperationalError as error:
             if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
                 raise Busy(f"the store {path} stayed locked for {BUSY_SECONDS} seconds") from None

@@ -6,10 +6,11 @@ from msgspec.structs import asdict
 
 from journal import clock
 from journal.bundle_files import lines_in
+from journal.canonical import in_seconds
 from journal.files import read_json
 from journal.log.heads import Head, Trust
 from journal.verify import verify
-from observer.admission import published
+from observer.admission import auditing, published
 from observer.admission.api import Gate
 from observer.cli import output
 from observer.cli.exits import REFUSED, YES
@@ -25,7 +26,7 @@ def audit(arguments: Namespace) -> int:
     witnessed = [head for source in arguments.witness or () for head in published.witnessed_heads(source, trust)]
     heads = [*(part.proof.head for part in proofs), *(Head(head.size, head.root) for head in witnessed)]
     unchecked = [] if witnessed else ["that this is the latest log. Give --witness to hold it to a witness's head"]
-    found = published.audit(
+    found = auditing.audit(
         arguments.log, trust, shown | {part.seal.interval for part in proofs}, heads, arguments.since
     )
     lacking = len(found.never_sealed) + len(found.never_shown)
@@ -39,7 +40,7 @@ def audit(arguments: Namespace) -> int:
         },
         f"the log of size {found.size} extends the pinned head of size {trust.head.size}",
         *(
-            f"it extends the size {head.size} that {head.witness} cosigned at {clock.at(head.time * 10**9)[:19]}Z"
+            f"it extends the size {head.size} that {head.witness} cosigned at {in_seconds(clock.at(head.time * 10**9))}"
             for head in witnessed
         ),
         *(f"not checked: {what}" for what in unchecked),

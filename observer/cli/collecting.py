@@ -8,6 +8,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 
 from broker.protocol.collecting import MAX_TEXT_BYTES, Collect, Collected
+from journal.canonical import SHORT_ID
 from journal.errors import WrongCall
 from observer.cli import options, output, times
 from observer.cli.exits import REFUSED, YES
@@ -55,7 +56,7 @@ def _size(count: float) -> str:
 def _lines(done: Collected, *, is_purge: bool) -> Iterator[str]:
     for each in done.largest:
         age = times.shown(each.time, relative=True)
-        yield f"{_size(each.stored_bytes):>10}  {each.sha256[:12]}  {age:<15}  {each.reason:<9}  {each.path}"
+        yield f"{_size(each.stored_bytes):>10}  {each.sha256[:SHORT_ID]}  {age:<15}  {each.reason:<9}  {each.path}"
     if more := done.contents - len(done.largest):
         yield f"{'':>10}  and {plural(more, 'smaller one')}"
     verb, holds = ("would drop", "would hold") if done.dry_run and done.contents else ("dropped", "holds")

@@ -4,10 +4,10 @@ import argparse
 from collections.abc import Iterator
 from contextlib import suppress
 
+from journal.canonical import SHORT_ID
 from journal.errors import ObserverError
 from observer.cli import options
 from observer.cli.parser import COMMANDS, command_parser
-from observer.cli.summaries import SHORT_ID
 
 _RECENT = 30
 _SCRIPTS = {

@@ -16,10 +16,10 @@ from observer.admission.api import Gate, open_store
 from observer.admission.git.explaining import GitRange
 from observer.admission.tables import Admission
 from observer.cli import options, output
+from observer.cli.bundle_report import facts_of
 from observer.cli.exits import REFUSED, YES
 from observer.cli.progress import Working
 from observer.cli.summaries import counts_text
-from observer.cli.verifying import facts_of
 from observer.client import calls
 from observer.client.places import absolute, spelled
 
@@ -29,7 +29,7 @@ _CANNOT_RUN, _SIGNALLED = 126, 128
 
 def declare(arguments: Namespace) -> None:
     from isolation.profiles import Profile, profile_for, shipped_profiles
-    from observer.runs.network import reachable
+    from observer.runs.network import reachable, with_port
     from observer.runs.plan import find_executable
     from observer.runs.workspaces import policy_of
 
@@ -41,9 +41,10 @@ def declare(arguments: Namespace) -> None:
     policy = policy_of(settings, workspace)
     profiles = shipped_profiles()
     # A run gets what its profile lists on top of its flags, so the same flags must cover that here.
+    # The consumer knows only the shipped profiles: the run may have one of its own.
     profile = profiles.get(settings.profile or (profile_for(command[0], profiles) if command else "") or "", Profile())
     hosts, forward = reachable(settings.allow_hosts or (), settings.forward or ())
-    hosts += [f"{host}:443" for host in (*profile.hosts, *profile.providers.values())] if hosts or forward else []
+    hosts += map(with_port, (*profile.hosts, *profile.providers.values()) if hosts or forward else ())
     variables = [spelled(setting.partition("=")[0]) for setting in settings.env or ()]
     limits = {key: getattr(policy, key) for key in calls.Limits.__annotations__ if getattr(settings, key) is not None}
     constraints = Constraints(

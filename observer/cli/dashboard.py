@@ -4,12 +4,12 @@ import sys
 from argparse import Namespace
 from contextlib import ExitStack
 
+from journal.canonical import SHORT_ID
 from journal.errors import WrongCall
 from journal.files import read_json
 from journal.log.heads import Trust
 from observer.cli import options, output
 from observer.cli.progress import Working
-from observer.cli.summaries import SHORT_ID
 from observer.client.places import absolute
 from observer.dashboard import report
 from observer.dashboard.resources import Resources

@@ -1,7 +1,6 @@
 """`observer run` inside a run: it asks the broker for a ticket, and the launcher outside for a sibling sandbox."""
 
 import os
-import shutil
 import socket
 import sys
 from argparse import Namespace
@@ -23,9 +22,9 @@ from observer.client.places import absolute, spelled
 from observer.runs.delegation_wire import LAUNCHER_SOCKET, Answer, Start, Wire
 from observer.runs.hiding import check_hidden, check_unmatched
 from observer.runs.network import reachable
-from observer.runs.plan import RUN_SOCKET
+from observer.runs.plan import RUN_SOCKET, require_executable
 from observer.runs.repository import folders_of
-from observer.runs.settings import Settings, resolve, variables_of
+from observer.runs.settings import Settings, check_network, resolve, variables_of
 from observer.runs.workspaces import policy_of
 
 _ONLY_OUTSIDE = {
@@ -41,9 +40,7 @@ def delegate(arguments: Namespace, command: list[str], folder: str) -> int:
         if getattr(arguments, option):
             raise WrongCall(f"--{option.replace('_', '-')} does not work inside a run: {why}")
     settings = options.settings_of(arguments)
-    executable = shutil.which(os.path.join(folder, command[0]) if "/" in command[0] else command[0])
-    if executable is None:
-        raise WrongCall(f"'{command[0]}' is not an executable file, or not on the PATH")
+    executable = require_executable(command[0], folder)
     variables = {spelled(name): spelled(value) for name, value in variables_of(settings).items()}
     with Client(RUN_SOCKET) as client, socket.socket(socket.AF_UNIX) as launcher:
         welcome = client.connect()
@@ -112,8 +109,7 @@ def _wishes(arguments: Namespace, settings: Settings, program: str, workspaces: 
     elif arguments.folder != "." and spelled(folder) not in workspaces:
         within = [folder]
     within = [*within, str(folders_of(here)[1] or within[0])] if within and not settings.scope else []
-    if settings.network and (settings.allow_hosts or settings.forward):
-        raise WrongCall(f"--network {settings.network} does not go with --allow-host or --forward")
+    check_network(settings)
     hosts, forward = reachable(settings.allow_hosts or (), settings.forward or ())
     policy = policy_of(replace(settings, scope=None), here)
     return Delegate(

@@ -14,6 +14,7 @@ from broker.protocol.address import default_home
 from broker.protocol.replies import Row
 from journal import forensic_keys
 from journal.bundle_files import lines_in
+from journal.canonical import SHORT_ID
 from journal.errors import Refused, WrongCall
 from journal.paths import below
 from journal.receipts.spelling import prefixed_hash
@@ -22,7 +23,6 @@ from journal.statements.strict_json import Malformed, parse_all
 from observer.cli import options, output
 from observer.cli.documents import documents_in
 from observer.cli.exits import REFUSED, YES
-from observer.cli.summaries import SHORT_ID
 from observer.client import calls
 from observer.client.blocking import Client
 

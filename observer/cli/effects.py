@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 
 from broker.protocol.replies import Row
-from journal.paths import join, split
+from journal.canonical import SHORT_ID
+from journal.paths import is_gits_own, join, split
 from observer.cli.output import EXAMPLES, listed, plural
-from observer.cli.summaries import SHORT_ID
 
 _GROUPS = ("added", "changed", "removed", "transient")
 
@@ -54,7 +54,7 @@ class Effects:
         elif row.outcome == "denied":
             self._denials[row.detail or ""] += 1
         elif row.outcome == "accepted" and row.op != "touch" and (row.type or row.was):
-            if ".git" in join(row.workspace or "", row.to or row.path).split("/"):
+            if is_gits_own(join(row.workspace or "", row.to or row.path)):
                 self._in_git += 1
             else:
                 self._change(row)

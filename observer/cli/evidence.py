@@ -8,12 +8,13 @@ import msgspec
 
 from broker.protocol.replies import Summary
 from broker.protocol.requests import Pins
+from journal.canonical import SHORT_ID
 from journal.errors import Refused, WrongCall
 from journal.log.heads import Trust
 from journal.log.notes import PLAIN, NoteKey
 from observer.cli import options, output
 from observer.cli.progress import Working
-from observer.cli.summaries import SHORT_ID, headline
+from observer.cli.summaries import headline
 from observer.client import calls
 from observer.client.blocking import Client
 from observer.client.core import Call

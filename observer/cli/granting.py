@@ -10,13 +10,13 @@ import msgspec
 
 from broker.protocol.mandating import Issue, ListGrants, Revoke
 from journal import clock
+from journal.canonical import SHORT_ID, in_seconds
 from journal.errors import WrongCall
 from journal.files import read_json
 from journal.grants import Exact, Grant, SignedGrant
 from journal.mandates import Account
 from journal.paths import below
 from observer.cli import options, output, values
-from observer.cli.summaries import SHORT_ID
 from observer.client.blocking import Client
 from observer.client.core import Call
 from observer.client.places import absolute, spelled
@@ -108,8 +108,8 @@ def _terms(grant: Grant) -> str:
         "once" if grant.single_use else "",
         f"{grant.max_file_bytes:,} bytes a write" if grant.max_file_bytes is not None else "",
         f"{grant.max_bytes:,} bytes in all" if grant.max_bytes is not None else "",
-        f"from {grant.not_before[:19]}Z" if grant.not_before != grant.issued else "",
-        f"until {grant.expires[:19]}Z",
+        f"from {in_seconds(grant.not_before)}" if grant.not_before != grant.issued else "",
+        f"until {in_seconds(grant.expires)}",
     ]
     return "; ".join(filter(None, terms))
 

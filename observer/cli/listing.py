@@ -12,12 +12,14 @@ from msgspec.structs import replace
 from broker.protocol.replies import Done, Row, Summary
 from broker.protocol.requests import Log
 from broker.protocol.review import AskRows, NextRecord, Selection
+from journal.canonical import SHORT_ID
 from journal.entries import is_folder
 from journal.errors import Refused, Unreachable, WrongCall
+from journal.paths import is_gits_own
 from observer.cli import options, output, times
 from observer.cli.screen import Screen, screen_for
 from observer.cli.selecting import is_selected, selection_of
-from observer.cli.summaries import SHORT_ID, counts_text, row_pieces, unwitnessed
+from observer.cli.summaries import counts_text, row_pieces, unwitnessed
 from observer.client.blocking import Client
 from observer.review import queries
 
@@ -116,7 +118,7 @@ def _follow(client: Client, selection: Selection, arguments: Namespace) -> None:
                 reached, rows = queries.gather(client, AskRows(selection.workspace, first), NextRecord, Row)
                 first = reached.first
                 for row in rows:
-                    is_in_git = ".git" in row.path.split("/")[:-1] and row.outcome == "accepted"
+                    is_in_git = is_gits_own(row.path.rpartition("/")[0]) and row.outcome == "accepted"
                     is_wanted = row.op != "read" and (arguments.all or selection.paths or not is_in_git)
                     if is_wanted and is_selected(row, selection) and selection.agent in (None, row.agent):
                         _say_row(row, screen, as_json=arguments.json)

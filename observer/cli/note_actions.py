@@ -6,10 +6,10 @@ from argparse import Namespace
 from typing import Any
 
 from broker.protocol.notes import Deleted, DeleteNotes
+from journal.canonical import SHORT_ID
 from journal.errors import WrongCall
 from journal.files import read_json, read_with
 from observer.cli import note_lines, options, output
-from observer.cli.summaries import SHORT_ID
 from observer.client.blocking import Client
 from observer.client.core import Call
 from observer.client.notes import Said, adding

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from broker.protocol.note_terms import LABELS
 from broker.protocol.notes import Kept, Note
+from journal.canonical import SHORT_ID, in_seconds
 from observer.cli.output import listed, plural
 from observer.cli.screen import Screen
-from observer.cli.summaries import SHORT_ID
 from observer.notes.account import Account
 from observer.notes.comparing import DualValue
 
@@ -42,7 +42,9 @@ def _gist(note: Note) -> str:
 
 def line_of(kept: Kept) -> str:
     details = [*_details(kept.note), *([f"input concealed as {kept.input.digest[:SHORT_ID]}"] if kept.input else [])]
-    return f"{kept.time[:19]}Z  {kept.source:<4}  {_gist(kept.note)}" + (f" [{'; '.join(details)}]" if details else "")
+    return f"{in_seconds(kept.time)}  {kept.source:<4}  {_gist(kept.note)}" + (
+        f" [{'; '.join(details)}]" if details else ""
+    )
 
 
 def by_record(account: Account) -> dict[int, list[str]]:

@@ -36,10 +36,10 @@ def from_folder(arguments: Namespace, path: str) -> str:
 
 
 def settings_of(arguments: Namespace) -> "Settings":
-    from observer.runs.settings import Settings
+    from observer.runs.settings import PATH_KEYS, Settings
 
     given = {key: value for key in Settings.__struct_fields__ if (value := getattr(arguments, key, None)) is not None}
-    for key in {"scope", "read", "share", "scratch"} & given.keys():
+    for key in PATH_KEYS & given.keys():
         given[key] = [from_folder(arguments, os.path.expanduser(path)) for path in given[key]]
     try:
         return msgspec.convert(given, Settings)

@@ -35,7 +35,7 @@ COMMANDS: dict[str, tuple[str, str, str]] = {
     "diff": ("diffing.diff", "print the net change as a patch", "reviewing.diff"),
     "blame": ("blaming.blame", "say who wrote each line of a file", "reviewing.blame"),
     "undo": ("undoing.undo", "take an interval's changes back, and nobody else's", "reviewing.undo"),
-    "checkout": ("blaming.checkout", "write the tree as it was into a new folder", "reviewing.checkout"),
+    "checkout": ("checking_out.checkout", "write the tree as it was into a new folder", "reviewing.checkout"),
     "graph": ("graph.graph", "show which agents touched which resources, and how they met", "graph.graph"),
     "stats": ("stats.stats", "sum up runs and their notes by model, role, harness and task", "notes.stats"),
     "note": ("noting.note", "add a note: what an agent says of itself", "notes.note"),

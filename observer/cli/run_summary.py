@@ -3,9 +3,10 @@
 import os
 
 from broker.protocol.replies import Row, Summary
+from journal.canonical import SHORT_ID
 from journal.paths import unspell
 from observer.cli.effects import Effects
-from observer.cli.summaries import SHORT_ID, gap_lines
+from observer.cli.summaries import gap_lines
 from observer.client import calls
 from observer.client.blocking import Client
 

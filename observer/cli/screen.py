@@ -1,7 +1,6 @@
 """Where a long answer goes: through a pager and in colour on a terminal, and as plain text anywhere else."""
 
 import os
-import re
 import shlex
 import signal
 import sys
@@ -10,10 +9,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
+from journal.paths import STRAY_BYTE
 from observer.cli.output import inert
 
 _STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "magenta": 35, "cyan": 36}
-_STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
 # A text, or a text and its style.
 Piece = str | tuple[str, str]
@@ -21,7 +20,7 @@ Piece = str | tuple[str, str]
 
 def inert_bytes(line: bytes) -> str:
     """One line of a file, without its end. Tabs stay."""
-    text = _STRAY_BYTE.sub(lambda stray: f"\\x{ord(stray[0]) & 0xFF:02x}", line.decode(errors="surrogateescape"))
+    text = STRAY_BYTE.sub(lambda stray: f"\\x{ord(stray[0]) & 0xFF:02x}", line.decode(errors="surrogateescape"))
     return "\t".join(map(inert, text.removesuffix("\n").split("\t")))
 
 

@@ -5,9 +5,9 @@ from argparse import Namespace
 from collections.abc import Iterator
 
 from broker.protocol.replies import Summary
+from journal.canonical import SHORT_ID
 from journal.errors import Refused
 from observer.cli import options, output
-from observer.cli.summaries import SHORT_ID
 from observer.client import calls
 from observer.client.blocking import Client
 from observer.notes.account import problems_of

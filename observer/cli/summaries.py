@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from broker.protocol.replies import Row, Summary
+from journal.canonical import SHORT_ID, in_seconds
 from journal.intervals import Counts, GapSummary
 from journal.paths import join
 from observer.cli.output import listed, plural
 
-SHORT_ID = 12
 _PATHS_SHOWN = 5
 
 
@@ -52,6 +52,6 @@ def row_pieces(row: Row, own_actor: str) -> tuple[tuple[str, str], str]:
     if row.replaced_gone:
         what += f" [the earlier bytes were {row.replaced_gone}]"
     if row.since:
-        what += f" from {row.since[:19]}Z to {row.time[:19]}Z"
+        what += f" from {in_seconds(row.since)} to {in_seconds(row.time)}"
     style = {"accepted": "green", "denied": "red", "refused": "red"}.get(row.outcome, "magenta")
     return (f"{row.outcome:<9}", style), what + (f": {row.detail}" if row.detail else "")

@@ -24,7 +24,6 @@ _SHORT = {
     "m": "minute",
     "min": "minute",
     "s": "second",
-    "": "second",
 }
 
 

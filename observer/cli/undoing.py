@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from broker.protocol.review import MAX_MERGES, Conflict, GitFolder, Merged, Net, Scope, Selected, Undo, UndoPlan
 from journal.authority import Policy
+from journal.canonical import SHORT_ID
 from journal.entries import Entry
 from journal.errors import Refused, WrongCall
 from journal.paths import below, join
@@ -16,7 +17,6 @@ from observer.cli.exits import REFUSED, YES
 from observer.cli.output import listed, plural
 from observer.cli.progress import Working
 from observer.cli.selecting import selection_of
-from observer.cli.summaries import SHORT_ID
 from observer.client.blocking import Client
 from observer.review import lines, queries
 from observer.review.contents import Contents

@@ -3,7 +3,8 @@
 import re
 from argparse import ArgumentTypeError
 
-OPERATIONS = ("write", "remove", "rename", "mkdir", "link", "chmod", "touch", "special")
+from journal.ops import ALL_OPERATIONS
+
 _SIZES = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 _DURATIONS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
@@ -42,8 +43,8 @@ def expectation(text: str) -> str:
 
 
 def operations(text: str) -> list[str]:
-    operation = f"({'|'.join(OPERATIONS)})"
-    _match(rf"{operation}(, ?{operation})*", text, f"a list out of {','.join(OPERATIONS)}")
+    operation = f"({'|'.join(ALL_OPERATIONS)})"
+    _match(rf"{operation}(, ?{operation})*", text, f"a list out of {','.join(ALL_OPERATIONS)}")
     return [name.strip() for name in text.lower().split(",")]
 
 

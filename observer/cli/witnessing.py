@@ -7,6 +7,7 @@ from pathlib import Path
 
 from broker.protocol.address import state_home
 from broker.protocol.requests import Prove
+from journal.canonical import in_seconds
 from journal.errors import Refused, WrongCall
 from journal.files import read_json
 from journal.log.handover import TrustedKeys
@@ -93,5 +94,7 @@ def _logs(state: State, arguments: Namespace) -> None:
 def _refusals(state: State, arguments: Namespace) -> None:
     with state.transaction() as transaction:
         refusals = transaction.refusals()
-    lines = (f"{each.time[:19]}Z  {each.status}  {each.reason:<21} {each.repeats}x  {each.origin}" for each in refusals)
+    lines = (
+        f"{in_seconds(each.time)}  {each.status}  {each.reason:<21} {each.repeats}x  {each.origin}" for each in refusals
+    )
     output.report(arguments.json, refusals, *lines)

@@ -7,11 +7,12 @@ from typing import TypedDict, TypeVar
 import msgspec
 
 from broker.protocol import requests
+from broker.protocol.framing import VERSION
 from broker.protocol.replies import Done, Summary, Welcome
 from journal.authority import Policy, Races
-from journal.entries import Op
 from journal.errors import WrongCall
 from journal.grants import MAX_GRANTS_PER_RUN, SignedGrant
+from journal.ops import Op
 from journal.paths import below
 from observer.client.core import Call
 from observer.client.places import AnyPath, absolute, spelled, within
@@ -63,7 +64,7 @@ def grants_in(files: Sequence[AnyPath]) -> tuple[SignedGrant, ...]:
 
 
 def hello() -> Call[Welcome]:
-    return Call(requests.Hello(requests.VERSION), Welcome)
+    return Call(requests.Hello(VERSION), Welcome)
 
 
 def opening(path: AnyPath, name: str, limits: Limits, grants: Sequence[AnyPath] = ()) -> Call[Summary]:

@@ -8,10 +8,10 @@ from typing import Literal, NamedTuple, get_args
 from msgspec import Struct
 
 from broker.protocol.replies import Row, Summary
+from journal.canonical import SHORT_ID
 from journal.intervals import LIMITS_OF_CLAIM
 from journal.paths import join
 from journal.records import INCOMPLETE_REASONS, OUTSIDE
-from observer.cli.summaries import SHORT_ID
 from observer.client import calls
 from observer.client.blocking import Client
 

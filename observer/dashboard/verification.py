@@ -11,11 +11,9 @@ from journal.errors import BadEvidence, Refused
 from journal.log.heads import Trust
 from journal.log.witnessing import Testimony
 from journal.verify import Verified, expect, verify
-from observer.admission.documents import AdmissionPolicy
-from observer.admission.policy import lacking_witnesses
 from observer.admission.published import too_far_apart
+from observer.cli.bundle_report import report_on, verdict_on
 from observer.cli.report import Report
-from observer.cli.verifying import report_on
 from observer.client.blocking import Client
 from observer.client.core import Call
 
@@ -23,7 +21,7 @@ from observer.client.core import Call
 class Verification(Struct, frozen=True):
     """`unavailable` is for an interval that has no bundle, such as an open one."""
 
-    state: Literal["valid", "incomplete", "unwitnessed", "refused", "unavailable"]
+    state: Literal["valid", "incomplete", "unwitnessed", "unconnected", "refused", "unavailable"]
     has_own_pins: bool
     time: str
     # Why it is not valid, where the state alone does not say.
@@ -58,15 +56,6 @@ def verification_of(workspace: str, given: Trust | None, client: Client, interva
     except Refused as error:
         return Verification("unavailable", has_own_pins, clock.now(), str(error))
     report.not_checked.append("the lists and diffs on this page: they are the broker's account of the same records")
-    if not verified.meets_pinned_head:
-        return Verification("unavailable", has_own_pins, clock.now(), too_far_apart(verified.proof, trust))
-    lacking = next(lacking_witnesses(verified, trust, AdmissionPolicy()), "")
-    is_complete = all(part.seal.status == "complete" for part in verified.parts)
-    return Verification(
-        "incomplete" if not is_complete else "unwitnessed" if lacking else "valid",
-        has_own_pins,
-        clock.now(),
-        lacking,
-        report._asdict(),
-        verified.testimonies,
-    )
+    verdict, lacking = verdict_on(verified, trust)
+    problem = too_far_apart(verified.proof, trust) if verdict == "unconnected" else next(iter(lacking), "")
+    return Verification(verdict, has_own_pins, clock.now(), problem, report._asdict(), verified.testimonies)

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 
 from broker.protocol.replies import Summary
 from journal.coverage import Verdict
+from journal.statements.strict_json import without_repeats
 
 CONTRACT = "https://probityai.github.io/agent-evidence-vectors/predicate/v1/monitor-coverage"
 SUPPORTED = "verdict_supported"
@@ -98,13 +99,8 @@ def _judge(record: Record) -> str:
 
 def judge_text(text: str) -> str:
     # Two readers could take a repeated key differently, so such a record supports nothing.
-    json.loads(text, object_pairs_hook=_refuse_repeats)
+    json.loads(text, object_pairs_hook=without_repeats)
     return _contract_fault(msgspec.json.decode(text, type=Contract)) or _judge(msgspec.json.decode(text, type=Record))
-
-
-def _refuse_repeats(pairs: list[tuple[str, object]]) -> None:
-    if len(dict(pairs)) < len(pairs):
-        raise ValueError("a key stands twice in one object")
 
 
 def record_of(summary: Summary, origin: str) -> Record:

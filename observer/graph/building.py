@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from broker.protocol.graph import Action, AskGraph, Participant
 from broker.protocol.review import Scope
+from journal.canonical import SHORT_ID
 from journal.paths import below
 from journal.records import OUTSIDE
-from observer.cli.summaries import SHORT_ID
 from observer.client.blocking import Client
 from observer.graph.linking import edges_of
 from observer.graph.model import Agent, Edge, Graph, Resource

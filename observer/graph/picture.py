@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from enum import IntEnum, auto
 from typing import NamedTuple
 
-from broker.git_guard import in_git_folder, role_of
-from journal.paths import below, split
+from broker.git_guard import role_of
+from journal.paths import below, is_gits_own, split
 from observer.cli.output import listed, plural
 from observer.graph.linking import Edges, Key
 from observer.graph.model import Agent, Edge, Graph, Resource, Unseen
@@ -131,7 +131,7 @@ def _rank(resource: Resource, kinds: Sequence[str], folds_git: bool) -> _Rank:
         return _Rank.SHARED_HOST if resource.is_shared else _Rank.HOST
     # A change to what the host would run is never folded away as git's.
     is_telling = "denied" in kinds or ("write" in kinds and role_of(resource.id) in ("hook", "config"))
-    if folds_git and in_git_folder(resource.id) and not is_telling:
+    if folds_git and is_gits_own(resource.id) and not is_telling:
         return _Rank.GITS_OWN
     if resource.is_shared:
         if kinds.count("write") > 1:

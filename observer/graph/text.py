@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 
+from journal.canonical import SHORT_ID
 from observer.cli.output import listed
 from observer.cli.screen import Piece
-from observer.cli.summaries import SHORT_ID
 from observer.graph.model import TOUCHES, Edge
 from observer.graph.picture import Picture, standing
 

@@ -6,11 +6,11 @@ from typing import Literal
 
 from msgspec import Struct
 
-from broker.git_guard import in_git_folder, role_of
+from broker.git_guard import role_of
 from broker.protocol.notes import Claim, Note
 from broker.protocol.review import Step
 from journal.entries import Entry, is_folder
-from journal.paths import ancestors, below
+from journal.paths import ancestors, below, is_gits_own, is_within
 
 WRITTEN, REMOVED, UNCHANGED = "written", "removed", "unchanged"
 
@@ -92,20 +92,17 @@ class Comparison:
         return self._dual(claim.path, observed, reported)
 
     def _is_watched(self, path: str) -> bool:
-        def is_in(folders: Sequence[str]) -> bool:
-            return any(below(folder, path) is not None for folder in folders)
-
-        return is_in(self._workspaces) and not is_in(self._unwatched)
+        return is_within(path, self._workspaces) and not is_within(path, self._unwatched)
 
     def _unclaimed(self, claimed: set[str]) -> Iterator[str]:
         lasting, passing = list[str](), list[str]()
         for path, course in self._courses.items():
-            is_gits_own = in_git_folder(path) and role_of(path) != "hook"
+            is_bookkeeping = is_gits_own(path) and role_of(path) != "hook"
             # A folder is made or removed for the sake of what is in it.
             is_implied = path in self._parents and all(is_folder(end) or not end for end in (course.first, course.last))
             if (
                 course.is_changed
-                and not is_gits_own
+                and not is_bookkeeping
                 and not is_implied
                 and claimed.isdisjoint((path, *ancestors(path)))
             ):

@@ -6,7 +6,7 @@ import socket
 import sys
 from typing import NoReturn
 
-from broker.protocol.framing import FrameBuffer, frame
+from broker.protocol.framing import VERSION, FrameBuffer, frame
 from broker.protocol.note_terms import MAX_NOTE_BYTES
 from journal.errors import Busy, Refused, Unreachable, WrongCall
 from observer.client.dialing import dial
@@ -30,7 +30,7 @@ def pass_on() -> Json:
         request = _request(_read_call())
         with dial(None, start=False) as connection:
             # The broker must have seen who calls: a request from a process that is gone is recorded as denied.
-            _ask(connection, b'{"type": "hello", "version": 1}')
+            _ask(connection, b'{"type": "hello", "version": %d}' % VERSION)
             return _ask(connection, request)
     finally:
         signal.alarm(0)

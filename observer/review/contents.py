@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import BinaryIO
 
 from broker.protocol.replies import Done
-from broker.protocol.review import MAX_CONTENTS, AskContents, Scope
+from broker.protocol.review import MAX_CONTENTS, NOT_STORED, AskContents, Scope
 from broker.worker.folders import entered, open_file
 from journal.entries import Entry
 from journal.errors import Damaged
@@ -22,7 +22,6 @@ from observer.review.queries import batches
 # What is compared or merged is held in memory.
 MAX_READ_BYTES = 256 << 20
 _CHUNK_BYTES = 1 << 20
-_NOT_STORED = 2**64 - 1
 
 # Gives an empty file for the content with this digest. It may be asked again, if the first try had other bytes.
 Target = Callable[[str], AbstractContextManager[BinaryIO]]
@@ -80,7 +79,7 @@ class Contents:
             while len(held) < 8:
                 held = memoryview(bytes(held) + (yield))
             left, held, hasher = int.from_bytes(held[:8]), held[8:], hashlib.sha256()
-            if left == _NOT_STORED:
+            if left == NOT_STORED:
                 unstored.append(sha256)
                 continue
             with target(sha256) as file:

@@ -15,7 +15,7 @@ from pathspec import GitIgnoreSpec
 from broker.git_guard import role_of
 from broker.protocol.review import Scope
 from journal.errors import ObserverError
-from journal.paths import ancestors, below, join, unspell
+from journal.paths import ancestors, below, is_gits_own, join, unspell
 from observer.client.blocking import Client
 from observer.review import queries
 from observer.review.contents import Contents
@@ -28,7 +28,7 @@ def _git_folder(workspace: str, path: str) -> str | None:
     # What would run on the host is always shown.
     if role_of(f"{workspace}/{path}") in ("hook", "config", "commondir"):
         return None
-    if "/.git/" in f"{workspace}/":
+    if is_gits_own(workspace):
         return "."
     return next((folder for folder in ancestors(f"{path}/") if f"/{folder}".endswith("/.git") and folder != path), None)
 
@@ -39,7 +39,7 @@ def folds(client: Client, scope: Scope, paths: Iterable[str]) -> dict[str, tuple
     for path in dict.fromkeys(paths):
         if folder := _git_folder(scope.workspace, path):
             folded[path] = folder, "git's own"
-        elif "/.git/" not in f"/{path}/" and not path.endswith(".gitignore"):
+        elif not is_gits_own(path) and not path.endswith(".gitignore"):
             rest.append(path)
     rules = _rules(client, scope, rest)
 

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from broker.protocol.requests import Open
 from broker.worker.folders import entered, open_file
 from isolation import init
-from isolation.programs import is_within, steps_to
+from isolation.programs import steps_to
 from journal.errors import WrongCall
-from journal.paths import below, unspell
+from journal.paths import below, is_within, unspell
 from journal.rules import Globs
 from observer.client.places import spelled
 from observer.runs.delegation_wire import Start

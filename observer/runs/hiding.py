@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from journal.errors import Refused, WrongCall
 from journal.paths import below, join
-from journal.rules import Globs
+from journal.rules import Globs, is_anchored
 from observer.client.places import spelled
 from observer.runs.repository import Repository
 
@@ -48,7 +48,7 @@ def check_hidden(workspace: str, patterns: Sequence[str]) -> Iterator[str]:
 def check_unmatched(pattern: str, workspace: str, cwd: str) -> str:
     """A pattern that matches nothing may be meant for the future. If it names a file, it is a mistake."""
     meant = os.path.normpath(os.path.join(cwd, os.path.expanduser(pattern.replace("\0", ""))))
-    if os.path.lexists(meant) and ("/" in pattern.rstrip("/") or pattern.startswith("~")):
+    if os.path.lexists(meant) and (is_anchored(pattern) or pattern.startswith("~")):
         inside = below(workspace, meant)
         fix = f"write --hide '/{inside}'" if inside else "only paths in a workspace can be hidden; do not --read it"
         raise WrongCall(f"--hide '{pattern}' would not hide {meant}, as patterns start at the top: {fix}")

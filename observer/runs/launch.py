@@ -14,12 +14,11 @@ from broker.protocol.requests import Mount
 from isolation import host
 from isolation.agent_home import AgentHome
 from isolation.arguments import Layout
-from isolation.programs import is_within
 from isolation.relay import Relay
 from isolation.sandbox import Given, Sandbox
 from isolation.streams import Streams
 from journal.errors import Exposed, Unreachable
-from journal.paths import unspell
+from journal.paths import is_within, unspell
 from observer.client import calls
 from observer.client.blocking import Client
 from observer.client.core import Call

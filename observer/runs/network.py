@@ -20,6 +20,11 @@ def reachable(allowed: Sequence[str], forward: Sequence[int]) -> tuple[list[str]
     return hosts, sorted({*forward, *local})
 
 
+def with_port(host: str) -> str:
+    """A profile's hosts are reached by HTTPS, unless it says otherwise."""
+    return host if ":" in host else f"{host}:443"
+
+
 def network_of(
     resolved: Resolved, profile: Profile | None, variables: dict[str, str]
 ) -> tuple[Network, list[str], list[int]]:
@@ -32,7 +37,7 @@ def network_of(
         if most is None or set(spelled_out([name])) & set(spelled_out(most))
     ]
     hosts, forward = reachable(
-        [*(settings.allow_hosts or ()), *(f"{name}:443" if ":" not in name else name for name in offered)],
+        [*(settings.allow_hosts or ()), *map(with_port, offered)],
         settings.forward or (),
     )
     if PROXY_PORT in forward or len(forward) > MAX_FORWARDED:

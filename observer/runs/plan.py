@@ -13,12 +13,11 @@ from broker.protocol.requests import Open, Share
 from isolation import host, toolchains
 from isolation.namespaces import can_nest
 from isolation.profiles import Profile, profile_for, shipped_profiles
-from isolation.programs import is_within
 from isolation.sandbox import Blueprint
 from journal.authority import Declared, Launch
 from journal.errors import WrongCall
 from journal.grants import SignedGrant
-from journal.paths import below
+from journal.paths import below, is_within
 from journal.rules import literal
 from observer.client.places import absolute, spelled
 from observer.runs.installation import TOOLS, own_code, tools
@@ -44,13 +43,16 @@ class RunPlan(NamedTuple):
     attest: bool
 
 
-def find_executable(name: str, folder: str) -> tuple[str, str]:
-    """Its path and its SHA-256."""
-    if name == "observer-python":
-        name = sys.executable
+def require_executable(name: str, folder: str) -> str:
     path = shutil.which(os.path.join(folder, name) if "/" in name else name)
     if path is None:
         raise WrongCall(f"'{name}' is not an executable file" if "/" in name else f"'{name}' is not on the PATH")
+    return path
+
+
+def find_executable(name: str, folder: str) -> tuple[str, str]:
+    """Its path on the host, and its SHA-256."""
+    path = require_executable(sys.executable if name == "observer-python" else name, folder)
     with open(path, "rb") as file:
         return os.path.abspath(path), hashlib.file_digest(file, "sha256").hexdigest()
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import msgspec
 
+from broker.protocol.address import state_home
 from journal.authority import Committed
 from journal.errors import Damaged
 from journal.storage import durable
@@ -38,8 +39,7 @@ class Provenance:
     """
 
     def __init__(self, repository: str, state: str, held: Callable[[], Sequence[Committed]]) -> None:
-        state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-        self._path = Path(state, "observer-launcher", sha256(os.fsencode(repository)).hexdigest()[:32] + ".json")
+        self._path = Path(state_home(), "observer-launcher", sha256(os.fsencode(repository)).hexdigest()[:32] + ".json")
         self._held = held
         self._state, ledger = sha256(state.encode(errors="replace")).hexdigest(), self._read()
         self._at_start = ledger.held if ledger.state == self._state else tuple(held())

@@ -10,16 +10,17 @@ from msgspec.structs import replace
 
 from isolation.destinations import spell_out
 from isolation.profiles import Profile
-from journal.authority import ALL_OPERATIONS, Lifetime, Name, Port, Races
+from journal.authority import Lifetime, Name, Port, Races
 from journal.canonical import Count
-from journal.entries import Op
 from journal.errors import WrongCall
 from journal.files import read_toml
+from journal.ops import ALL_OPERATIONS, Op
 from journal.paths import below
 from journal.rules import Globs
 
 T = TypeVar("T", bound="Settings")
 
+PATH_KEYS = frozenset(("scope", "read", "share", "scratch"))
 WORKSPACE_FILE = "observer.toml"
 _GRANTS = ("allow", "read", "share", "env", "allow_hosts", "forward")
 _CEILINGS = ("max_file_bytes", "max_bytes", "max_changes", "lifetime")
@@ -130,7 +131,7 @@ def _on_top(base: Settings, more: Settings) -> Settings:
 
 def _placed(settings: Settings, workspace: str) -> Settings:
     """In a file, paths are taken from the workspace."""
-    paths = {key: value for key, value in _given(settings) if key in ("scope", "read", "share", "scratch")}
+    paths = {key: value for key, value in _given(settings) if key in PATH_KEYS}
     return replace(
         settings,
         **{
@@ -148,6 +149,11 @@ class Resolved(msgspec.Struct):
     notices: list[str]
 
 
+def check_network(flags: Settings) -> None:
+    if flags.network and (flags.allow_hosts or flags.forward):
+        raise WrongCall(f"--network {flags.network} does not go with --allow-host or --forward")
+
+
 def resolve(flags: Settings, workspace: str) -> Resolved:
     """The paths in `flags`, and so in the result, are absolute."""
     configuration = _read(configuration_path(), Configuration)
@@ -155,9 +161,8 @@ def resolve(flags: Settings, workspace: str) -> Resolved:
     for folder, particular in sorted(configuration.workspaces.items()):
         if below(os.path.realpath(os.path.expanduser(folder)), workspace) is not None:
             settings = _on_top(settings, _placed(particular, workspace))
+    check_network(flags)
     if flags.allow_hosts or flags.forward:
-        if flags.network:
-            raise WrongCall(f"--network {flags.network} does not go with --allow-host or --forward")
         settings = replace(settings, network=None)
     settings = _on_top(settings, flags)
     narrowing = _placed(_read(os.path.join(workspace, WORKSPACE_FILE), Settings), workspace)

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from broker.protocol.requests import MAX_SHARED
-from isolation.programs import is_within, passes_through
+from isolation.programs import passes_through
 from journal.authority import Policy
 from journal.errors import Refused, WrongCall
-from journal.paths import below
+from journal.paths import below, is_within
 from journal.rules import Globs, check_policy
 from observer.client import calls
 from observer.client.places import absolute

@@ -17,6 +17,7 @@ from journal.log.checkpoint import Checkpoint
 from journal.log.notes import COSIGNING, PLAIN, NoteKey, is_name
 from journal.storage import durable
 from journal.storage.keyfile import create_key, load_key
+from journal.storage.transactions import durable_transaction
 
 VERSION = 1
 # Anybody can cause a refusal that proves nothing, so only the latest of those are kept.
@@ -128,14 +129,10 @@ class State:
     def transaction(self) -> Iterator[Transaction]:
         """It excludes all others, and is durable when the block ends."""
         try:
-            address = f"{self._path.absolute().as_uri()}?mode=rw"
-            with closing(sqlite3.connect(address, uri=True, timeout=_BUSY_SECONDS, isolation_level=None)) as db:
-                db.execute("PRAGMA synchronous = EXTRA")
-                db.execute("BEGIN IMMEDIATE")
+            with durable_transaction(self._path, _BUSY_SECONDS) as db:
                 if (version := db.execute("PRAGMA user_version").fetchone()[0]) != VERSION:
                     raise Damaged(f"{self._path} has format version {version}; this Observer reads {VERSION}")
                 yield Transaction(db)
-                db.execute("COMMIT")
         except sqlite3.DatabaseError as error:
             lost = "A witness that has forgotten its heads would cosign a fork, so it needs a new key"
             raise Damaged(f"{self._path} cannot be used: {error}. {lost}") from None

@@ -4,7 +4,6 @@ import json
 import os
 import select
 import socket
-import struct
 import subprocess
 import time
 from collections.abc import Mapping
@@ -13,6 +12,7 @@ from typing import Self
 
 import msgspec
 
+from isolation.processes import CREDENTIALS
 from journal.errors import Undecidable
 from journal.libc import pidfd_open
 from probes.boundary.observations import Trace
@@ -20,8 +20,6 @@ from probes.boundary.pin import WORKLOAD_NAME
 from probes.boundary.stage import DENIED, PYTHON, Stage
 from probes.boundary.workload import LOOKED, PACKET_BYTES, READY
 from probes.scratch import OBSERVER, PATIENCE_SECONDS
-
-_CREDENTIALS = struct.Struct("iII")
 
 
 class Agent:
@@ -80,10 +78,10 @@ class Agent:
 
     def _receive(self) -> bytes:
         self._wait_for(self._channel.fileno())
-        packet, credentials, _, _ = self._channel.recvmsg(PACKET_BYTES, socket.CMSG_SPACE(_CREDENTIALS.size))
+        packet, credentials, _, _ = self._channel.recvmsg(PACKET_BYTES, socket.CMSG_SPACE(CREDENTIALS.size))
         if not packet:
             raise Undecidable("the workload ended early")
-        self.pid = self.pid or _CREDENTIALS.unpack(credentials[0][2])[0]
+        self.pid = self.pid or CREDENTIALS.unpack(credentials[0][2])[0]
         return packet
 
     def await_ready(self) -> None:

@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 
 from observer import AdmissionPolicy, ObserverError
-from observer.admission import gate
 from observer.admission.api import open_store
+from tests.support.admitting import admit
 
 
 def race(store, lines, barrier):
@@ -17,7 +17,7 @@ def race(store, lines, barrier):
         barrier.wait(120)
 
     try:
-        gate.admit(waiting_at_the_end(), store, AdmissionPolicy(accept_unconfined=True))
+        admit(waiting_at_the_end(), store, AdmissionPolicy(accept_unconfined=True))
         answer = "admitted"
     except ObserverError as error:
         answer = error.kind

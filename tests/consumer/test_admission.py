@@ -8,11 +8,11 @@ import pytest
 from journal.errors import BadEvidence
 from journal.files import read_json
 from journal.log.heads import RECENT_LEAVES, Trust
-from observer.admission import gate
 from observer.admission.api import open_store
 from observer.admission.documents import AdmissionPolicy
 from tests.consumer.steps import WORK, declared_run, policy, refusal
 from tests.consumer.stores import contents_of
+from tests.support.admitting import admit
 
 both_stores = pytest.mark.usefixtures("either_store")
 
@@ -99,9 +99,9 @@ def test_every_record_altered_dropped_repeated_or_reordered_is_refused(site):
     before = contents_of(location)
     for bundle in spoiled:
         with pytest.raises(BadEvidence):
-            gate.admit(bundle, store, AdmissionPolicy())
+            admit(bundle, store, AdmissionPolicy())
     assert contents_of(location) == before
-    assert gate.admit(lines, store, AdmissionPolicy()).seal.tally.counts.attempted == 4
+    assert admit(lines, store, AdmissionPolicy()).seal.tally.counts.attempted == 4
 
 
 @pytest.mark.parametrize("dropped", [1, 2, 4])

@@ -12,6 +12,7 @@ from observer.admission.store import Store
 from tests.faults.cuts import cut_at_points, interrupt
 from tests.faults.machine import machine
 from tests.faults.oracle import require
+from tests.support.admitting import admit
 from tests.support.rig import Rig
 
 _POLICY = AdmissionPolicy(accept_unconfined=True)
@@ -56,7 +57,7 @@ class Consumer:
 
     def admit(self, number):
         with suppress(gate.NotAdmitted):
-            gate.admit(self._bundles[number], Store(str(self._path)), _POLICY)
+            admit(self._bundles[number], Store(str(self._path)), _POLICY)
             self._disk.note(Admitted(number))
 
     def admit_all(self):

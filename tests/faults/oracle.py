@@ -3,7 +3,7 @@
 from collections import Counter
 from contextlib import closing
 
-from broker.keeper.fsck import check_log, check_workspace
+from broker.keeper.fsck import check_log
 from broker.protocol.replies import Result
 from broker.seam import ASIDE_PREFIX
 from journal import clock
@@ -15,6 +15,7 @@ from journal.storage.frames import Kind
 from journal.verify import verify
 from tests.faults.person import Edited, digest, files_in, listing
 from tests.faults.workload import PLANTED, Acknowledged, Committed, Reported, Sent
+from tests.support.rig import check_workspace
 
 
 class Broken(AssertionError):

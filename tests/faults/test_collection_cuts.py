@@ -7,12 +7,12 @@ from random import Random
 import pytest
 
 from broker.keeper.collecting import Collection
-from broker.keeper.fsck import check_workspace
 from broker.protocol.collecting import Collect
 from journal.errors import Damaged
 from tests.faults.cuts import cut_at_points
 from tests.faults.machine import machine
 from tests.faults.workload import abandon, plant, start
+from tests.support.rig import check_workspace
 
 SMALL, LARGE = Random(1).randbytes(100), Random(2).randbytes(300_000)
 KEPT = {"kept": b"kept " * 200, "packed": b"packed " * 40_000}

@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from broker.keeper import reports
+from broker.keeper import fsck, reports
 from broker.keeper.commit import Submission
 from broker.keeper.home import Home
 from broker.keeper.opening import Opening
@@ -103,3 +103,10 @@ class Rig:
 
 def gaps(summary):
     return {gap.reason: gap.paths for gap in summary.gaps}
+
+
+def check_workspace(workspace):
+    """What cannot be checked counts as a problem here."""
+    checked = fsck.judge(workspace, fsck.survey_of(workspace), guarded=False)
+    checked.problems += checked.unchecked
+    return checked

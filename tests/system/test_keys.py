@@ -9,7 +9,7 @@ from itertools import count
 import msgspec
 import pytest
 
-from broker.keeper.fsck import check_log, check_workspace
+from broker.keeper.fsck import check_log
 from broker.keeper.home import Home
 from journal.errors import BadEvidence, Damaged, Refused
 from journal.log.checkpoint import sign_checkpoint
@@ -19,7 +19,7 @@ from journal.signatures import Signer
 from journal.storage import durable
 from journal.storage.keyfile import create_key, load_key
 from journal.verify import verify
-from tests.support.rig import Crash, Rig
+from tests.support.rig import Crash, Rig, check_workspace
 from tests.support.site import kill, wait_for
 
 

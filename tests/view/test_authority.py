@@ -312,6 +312,14 @@ def test_h3_one_run_cannot_commit_a_version_for_the_next(site):
     refused(site, "echo evil > .envrc")
 
 
+def test_h3_a_version_that_a_person_commits_between_runs_can_be_checked_out(site):
+    site.host("git init -q -b old; echo old > .envrc; git add .; git commit -qm 1")
+    site.agent("touch other")
+    site.host("git checkout -qb new; echo new > .envrc; git commit -qam 2; git checkout -q old")
+    site.agent("touch another")
+    assert site.agent("git checkout -q new; cat .envrc").stdout == "new\n"
+
+
 def test_h3_a_persons_own_edit_survives_a_stash(site):
     site.host("git init -q; echo 1 > .envrc; git add .; git commit -qm 1; echo mine > .envrc")
     site.agent("git stash -q; git stash pop -q")

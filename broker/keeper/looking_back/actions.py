@@ -6,17 +6,12 @@ from typing import get_args
 from broker.keeper.reports import rows_of
 from broker.protocol.graph import Action, Rival
 from broker.protocol.replies import Row
-from journal.entries import Op
 from journal.intervals import Commitment
+from journal.ops import Op
 from journal.paths import join, path_fault
 from journal.records import OUTSIDE, Baseline, Gap, Granting, Race, Record
 
 _ON_PATHS = frozenset({*get_args(Op), "read", "gap"})
-
-
-def agent_of(commitment: Commitment) -> str:
-    """Not the actor, which all of one user's unconfined clients share."""
-    return commitment.run[0] if commitment.run else commitment.interval
 
 
 def interval_of(record: Record) -> str | None:
@@ -29,12 +24,12 @@ def actions_of(record: Record, chain: str, commitment_of: Callable[[str], Commit
     if isinstance(event, Granting):
         return
     gap = event if isinstance(event, Gap) else None
-    agent = agent_of(commitment_of(interval)) if interval else ""
+    agent = commitment_of(interval).whole_run[0] if interval else ""
     prefix = commitment_of(interval).prefix if interval and not gap else ""
     top = join(chain, prefix)
 
     def rival(race: Race) -> Rival:
-        other = agent_of(commitment_of(race.interval)) if race.interval else race.actor.removeprefix("run:")
+        other = commitment_of(race.interval).whole_run[0] if race.interval else race.actor.removeprefix("run:")
         return Rival(other, race.read, race.found)
 
     for row in rows_of([record], commitment_of, prefix):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from broker.protocol.review import Step
 from journal.entries import Change, Entry, is_folder
 from journal.intervals import Commitment
-from journal.paths import ancestors, below
+from journal.paths import ancestors, below, is_within
 from journal.records import OUTSIDE, Record, Request
 from journal.storage.archive import commitment_in, seal_in
 from journal.storage.frames import Kind
@@ -27,10 +27,6 @@ class Window(NamedTuple):
 
     def holds(self, step: Step) -> bool:
         return step.interval is not None and self.interval in (None, step.interval)
-
-
-def is_within(path: str, folders: Sequence[str]) -> bool:
-    return any(below(folder, path) is not None for folder in folders)
 
 
 class Steps:

@@ -7,11 +7,11 @@ from itertools import chain, islice
 from msgspec.structs import replace
 
 from broker.keeper.looking_back import git_folders
-from broker.keeper.looking_back.steps import Course, Steps, Window, courses_of, is_within
+from broker.keeper.looking_back.steps import Course, Steps, Window, courses_of
 from broker.protocol.operations import Chmod, Link, Mkdir, Operation, Remove, Special, Write
 from broker.protocol.review import Conflict, Dependent, GitFolder, OnConflict
 from journal.entries import Entry, is_folder
-from journal.paths import ancestors, join, split
+from journal.paths import ancestors, is_within, join, split
 from journal.records import Reads
 from journal.storage.history import LAST, READ
 from journal.tree.tree import Tree
@@ -157,9 +157,7 @@ class Reversal:
             if interval not in own and None not in own:
                 if interval not in found:
                     other = self._steps.commitment(interval)
-                    found[interval] = Dependent(
-                        (*other.run, interval)[0], other.authority.name, changes=changes_in(interval)
-                    )
+                    found[interval] = Dependent(other.whole_run[0], other.authority.name, changes=changes_in(interval))
                 if len(paths := getattr(found[interval], how)) < _EXAMPLES and path not in paths:
                     paths.append(path)
 

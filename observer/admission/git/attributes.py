@@ -10,8 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from journal.paths import ancestors, join, unspell
-from observer.admission.changed_paths import is_gits_own
+from journal.paths import ancestors, is_gits_own, join, unspell
 from observer.admission.git.objects import Commit
 from observer.admission.git.process import Conversation, conversation
 

@@ -10,8 +10,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from journal.entries import Change, Entry, is_folder
-from journal.paths import ancestors
-from observer.admission.changed_paths import is_gits_own
+from journal.paths import ancestors, is_gits_own
 from observer.admission.git.forms import Forms, is_same, kind_of
 from observer.admission.git.objects import Commit, Item
 from observer.admission.places import Place

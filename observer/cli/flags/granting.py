@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser as Parser
 
+from journal.ops import ALL_OPERATIONS
 from observer.cli import values
 
 
@@ -18,7 +19,7 @@ def grant(parser: Parser) -> None:
         metavar="P",
         help="change nothing outside this (repeatable)",
     )
-    add("--operations", type=values.operations, metavar="LIST", help="out of " + ",".join(values.OPERATIONS))
+    add("--operations", type=values.operations, metavar="LIST", help="out of " + ",".join(ALL_OPERATIONS))
     add("--lifetime", type=values.duration, metavar="TIME", help="how long it is valid (default: 8h)")
     add("--not-before", type=values.date, metavar="DATE", help="when it becomes valid (default: now)")
     add("--max-file-bytes", type=values.size, metavar="SIZE", help="the cap for each write, such as 10M")

@@ -3,6 +3,7 @@
 import argparse
 from argparse import ArgumentParser as Parser
 
+from journal.ops import ALL_OPERATIONS
 from observer.cli import values
 
 
@@ -12,7 +13,7 @@ def limits(parser: Parser) -> None:
     add("--scope", action="append", metavar="P", help="change nothing outside this path (repeatable)")
     add("--deny", action="append", metavar="GLOB", help="change nothing that matches, as in .gitignore (repeatable)")
     add("--allow", action="append", metavar="GLOB", help="an exception to the deny patterns (repeatable)")
-    add("--operations", type=values.operations, metavar="LIST", help="out of " + ",".join(values.OPERATIONS))
+    add("--operations", type=values.operations, metavar="LIST", help="out of " + ",".join(ALL_OPERATIONS))
     add("--max-file-bytes", type=values.size, metavar="SIZE", help="the largest file, such as 10M")
     add("--max-bytes", type=values.size, metavar="SIZE", help="the most bytes written in all")
     add("--max-changes", type=values.count, metavar="N", help="the most changes in all")

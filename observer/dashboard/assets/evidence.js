@@ -5,6 +5,7 @@ const VERIFICATION_STATES = {
   incomplete: ["warn", "Authentic, incomplete"],
   unwitnessed: ["warn", "Short of witnesses"],
   refused: ["bad", "Does not verify"],
+  unconnected: ["warn", "Not tied to the pinned head"],
   unavailable: ["warn", "Not verified"],
   open: ["info", "Not sealed yet"],
   pending: ["plain", "Verifying…"],
