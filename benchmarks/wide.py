@@ -201,7 +201,7 @@ _Work = Callable[[Stage, int], Iterator[Cost]]
 WORKS: dict[str, tuple[_Work, int, str]] = {
     "npm": (_npm, 3000, "files"),
     "folder": (_one_folder, 10_000, "files"),
-    "deep": (_deep, 40, "levels"),
+    "deep": (_deep, 12, "levels"),
     "database": (_database, 20, "MB"),
     "logs": (_logs, 2000, "lines"),
     "synced-logs": (_synced_logs, 200, "lines"),

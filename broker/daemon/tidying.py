@@ -1,7 +1,7 @@
 """When a workspace is collected: on request, once a day, and as it nears its quota."""
 
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 
 import structlog
 import trio
@@ -11,7 +11,7 @@ from broker.daemon.threads import in_own_thread
 from broker.keeper.collecting import Collection, is_overdue, pack_large
 from broker.protocol.collecting import Collect, Collected
 from journal.errors import ObserverError
-from journal.storage.archive import FRAMES, Archive
+from journal.storage.archive import FRAMES, Archive, readers_kept_out
 
 _LOOK_SECONDS, _HOLD_SECONDS = 10, 600
 # Near its quota, a history is gone through again once it has grown by this share of it.
@@ -66,6 +66,14 @@ class Tidier:
                 pack_large(self._workspace, trio.from_thread.check_cancelled)
             self._used_when_packed = self._workspace.room.used
 
+    def _is_left_alone(self) -> bool:
+        if not self._lane.is_idle or trio.current_time() <= self._lane.last_used + _LOOK_SECONDS:
+            return False
+        # A long export or check takes no turn.
+        with suppress(OSError), readers_kept_out(self._workspace.folder, 0) as is_alone:
+            return is_alone
+        return False
+
     async def run(self) -> None:
         was_tried = False
         while True:
@@ -74,7 +82,7 @@ class Tidier:
                 continue
             if self._workspace.open_intervals and trio.current_time() > self._held_until:
                 await self.make_room()
-            if self._lane.is_idle and trio.current_time() > self._lane.last_used + _LOOK_SECONDS:
+            if self._is_left_alone():
                 if not was_tried and trio.current_time() > self._held_until and is_overdue(self._workspace):
                     was_tried = True
                     await self._collect_by_routine()

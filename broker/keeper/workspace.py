@@ -36,9 +36,7 @@ from journal.storage.contents import INLINE_BYTES
 from journal.storage.frames import Kind
 from journal.storage.journal import Journal
 
-# Bounds what a recovery replays, and how much of the real tree is not yet synced.
-SNAPSHOT_EVERY = 4096
-_MAX_QUICK = 32
+_MAX_QUICK, _MANY_CHANGES = 32, 4096
 
 log = structlog.get_logger()
 
@@ -185,7 +183,7 @@ class Workspace:
                 self._record_lapses(real)
                 commit = Commit(real, room)
                 commit.run(items, also_look_at)
-                if commit.left_unapplied or real.journal.tail_length >= SNAPSHOT_EVERY:
+                if commit.left_unapplied or real.journal.tail_length >= self.loader.snapshot_due_at:
                     self.loader.snapshot(real)
                 else:
                     self.loader.mark_applied(real.journal)
@@ -232,7 +230,7 @@ class Workspace:
                 return False
             if max(submission.contents[0].size, old.size if old else 0) > INLINE_BYTES:
                 return False
-        return journal.tail_length + len(submissions) < SNAPSHOT_EVERY
+        return journal.tail_length + len(submissions) < self.loader.snapshot_due_at
 
     def poll(self) -> None:
         """Record what the watch has reported."""
@@ -273,7 +271,7 @@ class Workspace:
         self._publish(journal, interval)
         self.home.counters.add("sealed", state.tally.status)
         self._detach_if_idle(journal)
-        if state.tally.changes > SNAPSHOT_EVERY:
+        if state.tally.changes > _MANY_CHANGES:
             process.give_back_memory()
 
     def _detach_if_idle(self, journal: Journal) -> None:

@@ -4,7 +4,7 @@ import fcntl
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -23,6 +23,7 @@ from journal.storage.deltas import Delta
 from journal.storage.durable import write_all
 from journal.storage.frames import START, Frame, FrameReader, Kind
 from journal.storage.index import Index
+from journal.storage.locking import lock_within
 from journal.tree.nodes import Node, StoredNode, restore
 
 FRAMES, INDEX, CONTENTS = "journal", "index.sqlite", "contents"
@@ -64,6 +65,16 @@ def commitment_in(signed: Signed) -> Commitment:
 
 def seal_in(signed: Signed) -> Seal:
     return msgspec.json.decode(signed.body, type=Seal)
+
+
+@contextmanager
+def readers_kept_out(folder: Path, wait_seconds: float) -> Iterator[bool]:
+    """Gives False if some are still there after that long."""
+    lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield lock_within(lock, wait_seconds)
+    finally:
+        os.close(lock)
 
 
 class Archive:

@@ -37,13 +37,13 @@ from journal.storage.archive import (
     commitment_in,
     decode_record,
     key,
+    readers_kept_out,
     seal_in,
 )
 from journal.storage.contents import Incoming
 from journal.storage.frames import CONTENT_KINDS, START, Frame, FrameWriter, Kind
 from journal.storage.history import Entered, key_of_snapshot, keys_of_record
 from journal.storage.index import Index
-from journal.storage.locking import lock_within
 from journal.tree.nodes import store
 from journal.tree.tree import EMPTY_ROOT, Source, Tree
 
@@ -281,13 +281,10 @@ class Journal(Archive):
 
     @contextmanager
     def without_readers(self) -> Iterator[None]:
-        lock = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            if not lock_within(lock, _READER_SECONDS):
+        with readers_kept_out(self.folder, _READER_SECONDS) as is_alone:
+            if not is_alone:
                 raise Busy("somebody is reading this history, so nothing was dropped: try again")
             yield
-        finally:
-            os.close(lock)
 
     def drop(self, doomed: Iterable[tuple[str, DropReason]], rebased: Sequence[Incoming]) -> None:
         """`rebased` take the place of deltas. What stands in frames can be read from the disk until a sweep."""
@@ -339,9 +336,12 @@ class Journal(Archive):
             self.growth += self._frames.end - self._frames.committed
             self._frames.commit(encode(self._keys.signer.sign("commit", self.chain.head)), more_to_come=more_to_come)
 
-    def commit_snapshot(self, *, stopped: bool = False) -> None:
+    def commit_snapshot(self, *, stopped: bool = False) -> int:
+        """Returns how many tree nodes it stored."""
+        nodes = 0
         for node in self.tree.nodes(lambda digest: self._index.get(key(Kind.NODE, digest)) is not None):
             self._add(Kind.NODE, node.digest + msgpack.encode(store(node)))
+            nodes += 1
         time = clock.now()
         self.grants = {name: account for name, account in self.grants.items() if account.grant.expires > time}
         snapshot = Snapshot(self.chain, self.tree.root, self.intervals, self.latest, stopped, time, self.grants)
@@ -350,6 +350,7 @@ class Journal(Archive):
         self._index.flush()
         self.tail_length = 0
         self.tail = []
+        return nodes
 
     def commit_opening(self, commitment: Commitment, signer: Signer) -> None:
         """`signer` made its prior signature, and may have been handed over since."""

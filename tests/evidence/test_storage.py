@@ -1,6 +1,6 @@
 import pytest
 
-from broker.keeper import workspace
+from broker.keeper import loading
 from journal.errors import Damaged
 from journal.storage import frames
 from journal.storage.frames import START, FrameReader, FrameWriter, Kind
@@ -61,7 +61,7 @@ def test_a_later_format_version_is_named(tmp_path):
 
 
 def test_opening_reads_only_what_follows_the_last_snapshot(rig, monkeypatch):
-    monkeypatch.setattr(workspace, "SNAPSHOT_EVERY", 50)
+    monkeypatch.setattr(loading, "SNAPSHOT_EVERY", 50)
     rig.open()
     for number in range(510):
         rig.submit(("f", b"%d" % number))

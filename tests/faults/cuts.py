@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from random import Random
 from unittest.mock import patch
 
-from broker.keeper import workspace
+from broker.keeper import loading
 from journal.paths import split
 from journal.storage import frames
 from tests.faults.machine import machine
@@ -23,7 +23,7 @@ def planted(seed):
     random = Random(seed)
     with (
         machine() as disk,
-        patch.object(workspace, "SNAPSHOT_EVERY", random.choice((6, 20, 4096))),
+        patch.object(loading, "SNAPSHOT_EVERY", random.choice((6, 20, 4096))),
         patch.object(frames, "SEGMENT_BYTES", random.choice((20_000, 64 << 20))),
     ):
         # A person who writes to one name of a file would change the other too.
