@@ -10,9 +10,9 @@ T = TypeVar("T")
 _AWAKE_SECONDS = 0.0002 if len(os.sched_getaffinity(0)) > 1 else 0
 
 
-def stay_awake_for(attempt: Callable[[], T], times: int = 1) -> T:
+def stay_awake_for(attempt: Callable[[], T]) -> T:
     """Repeats `attempt` for an instant, until it finds something."""
-    until = monotonic() + times * _AWAKE_SECONDS
+    until = monotonic() + _AWAKE_SECONDS
     while not (found := attempt()) and monotonic() < until:
         pass
     return found

@@ -61,17 +61,23 @@ class Lane:
 
     async def submit(self, submission: Submission, *, alone: bool = False) -> Result:
         """`alone` says that nobody else is writing through this broker."""
-        if alone and not self._turn.locked() and self.workspace.is_quick([submission]):
+        if not alone or self._turn.locked():
+            with trio.CancelScope(shield=True):
+                await self._join_group(submission)
+        elif self.workspace.is_quick([submission]):
             self.workspace.commit([submission])
         else:
-            with trio.CancelScope(shield=True):
-                await self._join_group(submission, alone)
+            self._turn.acquire_nowait()
+            try:
+                await briefly_in_thread(partial(self.workspace.commit, [submission]))
+            finally:
+                self._turn.release()
         if isinstance(submission.answer, ObserverError):
             raise submission.answer
         assert submission.answer
         return submission.answer
 
-    async def _join_group(self, submission: Submission, alone: bool) -> None:
+    async def _join_group(self, submission: Submission) -> None:
         """The first one waits for the turn and then commits all who have joined, so no timer is needed."""
         if group := self._gathering:
             group.submissions.append(submission)
@@ -79,21 +85,15 @@ class Lane:
             return
         group = self._gathering = _Group([submission], trio.Event())
         try:
-            if alone and not self._turn.locked():
-                self._turn.acquire_nowait()
-            else:
-                await self._turn.acquire()
-            self._gathering = None
-            for part in _parts_of(group.submissions):
-                # A trip to a thread costs as much as the sync, and it would fight this one for the interpreter.
-                if self.workspace.is_quick(part):
-                    self.workspace.commit(part)
-                elif alone:
-                    await briefly_in_thread(partial(self.workspace.commit, part))
-                else:
-                    await in_own_thread(self.workspace.commit, part)
+            async with self._turn:
+                self._gathering = None
+                for part in _parts_of(group.submissions):
+                    # A trip to a thread costs as much as the sync, and it would fight this one for the interpreter.
+                    if self.workspace.is_quick(part):
+                        self.workspace.commit(part)
+                    else:
+                        await in_own_thread(self.workspace.commit, part)
         finally:
-            self._turn.release()
             group.committed.set()
 
     async def follow_watch(self, idle_seconds: float) -> None:

@@ -44,7 +44,8 @@ async def briefly_in_thread(job: Callable[[], object]) -> None:
     try:
         failure = helper.failures.get(timeout=_INSTANT_SECONDS)
     except Empty:
-        failure = await in_own_thread(helper.failures.get)
+        with trio.CancelScope(shield=True):
+            failure = await in_own_thread(helper.failures.get)
     if _idle:
         helper.jobs.put(None)
     else:

@@ -27,8 +27,6 @@ from journal.storage.durable import SyncFailed
 MAX_MESSAGE_BYTES = 256 << 20
 _MAX_DESCRIPTORS, _DESCRIPTORS_PER_SEND = 4096, 250
 _RECEIVE_BYTES = 1 << 18
-# Long enough for the keeper's sync.
-_AWAKE_TIMES = 3
 _HEADER = struct.Struct("=BBHI")  # kind, length of the name, descriptors, length of the payload
 _CALL, _NOTICE, _RESULT, _SYSTEM_ERROR, _ERROR, _RIGHTS = range(6)
 _TOO_MUCH = "sent more than the limit for one message: is the workspace too large?"
@@ -149,7 +147,7 @@ class Channel:
 
     def _receive(self) -> None:
         try:
-            stay_awake_for(self._look, _AWAKE_TIMES)
+            stay_awake_for(self._look)
             data, descriptors, flags, _ = socket.recv_fds(self._socket, _RECEIVE_BYTES, _DESCRIPTORS_PER_SEND)
         except OSError:
             raise self._lost("has ended") from None

@@ -124,7 +124,8 @@ class Names:
         # The keeper may have refused the only version that there was.
         if folder.children.get(name) is node:
             self._outbox.check(peer, operation := Remove(path))
-            self._send(peer, operation, basis=self._updates.begin_removal(peer, operation, folder, name))
+            basis = self._updates.begin_removal(peer, operation, folder, name)
+            self._outbox.send(peer, [operation], wait=self._outbox.is_guarded(path), basis=basis)
             self._nodes.forget(self._take(folder, name), 0)
 
     def rename(self, folder: Node, name: str, to_folder: Node, to_name: str, peer: Peer, flags: int) -> None:
