@@ -45,7 +45,7 @@ class Scan:
 
     def everything(self, *, complete: bool) -> None:
         self._complete = complete
-        with Hashing() as self._hashing:
+        with Hashing(self._progress) as self._hashing:
             self._visit(self._top, self._top_fd, "", None, complete)
         self._hashing = None
 
@@ -140,8 +140,6 @@ class Scan:
             return False
 
         def take(entry: Entry) -> None:
-            self._progress.files += 1
-            self._progress.bytes += entry.size
             self._replace(folder, listing, name, Seen(entry, stamp_of(status), racy))
 
         self._hashing.start(file, status, take)

@@ -46,7 +46,7 @@ def test_a_sync_that_the_broker_leaves_out_is_caught(function, call, rule):
 @pytest.mark.parametrize("synced", ["admissions.db", "store"])
 def test_a_sync_that_sqlite_leaves_out_is_caught(synced):
     with pytest.raises((Broken, Undecidable), match=r"admitted twice|lost|damaged"):
-        admissions.cut_store(0, omits=lambda step: step.is_within("admit") and step.path.endswith(synced))
+        admissions.cut_store(0, omits=lambda step: step.is_within("admit_all") and step.path.endswith(synced))
 
 
 def test_the_disk_drops_reorders_and_tears_only_what_is_not_synced():

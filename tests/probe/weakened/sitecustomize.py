@@ -6,7 +6,8 @@ Whatever the fault, a broker's inspection lets the sandbox through, so that the 
 import os
 from pathlib import Path
 
-from isolation import arguments, host, inspection, namespaces, sandbox, seccomp
+from isolation import arguments, host, inspection, namespaces, seccomp
+from journal import libc
 from journal.errors import Refused
 from journal.intervals import Confinement
 
@@ -106,7 +107,7 @@ def writable_folder_outside():
 
 
 def inherited_descriptors():
-    sandbox.close_range = lambda *_: None
+    libc.close_range = lambda *_: None
 
 
 def terminal_rule():
