@@ -37,7 +37,7 @@ def main() -> None:
         "verify": lambda: commands.verifying(scratch, small()),
         "starts": lambda: commands.starts(scratch, small()),
         "memory": lambda: memory.memory(scratch, small(), large()),
-        "system": lambda: system.system_broker(scratch, small()),
+        "system": lambda: system.system_broker(scratch, small(), large()),
     }
     parts = for_the_targets | {
         "together": lambda: together.together(scratch),

@@ -4,7 +4,7 @@ import os
 import shutil
 import statistics
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -13,11 +13,12 @@ from unittest.mock import patch
 from benchmarks import filesystems, harness
 from benchmarks.harness import fresh_broker, interleaved
 from benchmarks.targets import judge, judge_ratio
-from benchmarks.writes import WRITES, write_in_an_interval
+from benchmarks.writes import WRITES, many
+from observer import Client
 from tests.support.installs import CHECKOUT, chown, install
 from tests.support.system import BROKER, System
 
-ROUNDS = 5
+ROUNDS = 7
 
 
 @contextmanager
@@ -35,9 +36,10 @@ def _guarding(scratch: Path, tree: Path) -> Iterator[str]:
         shutil.rmtree(folder)
 
 
-def _write(tree: Path, address: str) -> None:
-    with patch.dict(os.environ, OBSERVER_SOCKET=address):
-        write_in_an_interval(tree, WRITES)
+@contextmanager
+def _writing(tree: Path, address: str) -> Iterator[Callable[[], None]]:
+    with Client(address or None) as client, client.open(tree) as interval:
+        yield partial(many, lambda name, data: interval.write(f"bench/deep/0-{name}", data))
 
 
 @contextmanager
@@ -50,17 +52,19 @@ def _view(folder: Path) -> Iterator[filesystems.Shell]:
         yield shell
 
 
-def system_broker(scratch: Path, small: Path) -> None:
+def system_broker(scratch: Path, small: Path, large: Path) -> None:
     if os.geteuid():
         sys.exit("This part needs root, to start processes under other uids")
     scratch.chmod(0o755)
-    guarded, personal = (shutil.copytree(small, scratch / name) for name in ("guarded", "personal"))
     # Both brokers run from one installation, which other uids can reach.
     with patch.object(harness, "OBSERVER", install(scratch / "installed", CHECKOUT)):
-        with _guarding(scratch, guarded) as address, fresh_broker(scratch):
-            times = interleaved(ROUNDS, partial(_write, guarded, address), partial(_write, personal, ""))
-        ours, theirs = ([taken / WRITES for taken in each] for each in times)
-        judge("A 4 KiB write, system broker", ours, "The embedded one", theirs, 1.5, "µs")
+        for label, personal in (("small", small), ("large", large)):
+            guarded = shutil.copytree(personal, scratch / f"guarded-{label}", symlinks=True)
+            with _guarding(scratch, guarded) as address, fresh_broker(scratch):
+                with _writing(guarded, address) as by_system, _writing(personal, "") as by_embedded:
+                    times = interleaved(ROUNDS, by_system, by_embedded)
+            ours, theirs = ([taken / WRITES for taken in each] for each in times)
+            judge(f"A 4 KiB write, system broker, {label} tree", ours, "The embedded one", theirs, 1.5, "µs")
         ratios = filesystems.compare(scratch, small, {"embedded": filesystems.view, "system broker": _view}, 3)
     judge_ratio(
         "The view, system broker, geometric mean", "", "The embedded one", statistics.geometric_mean(ratios), 1.5

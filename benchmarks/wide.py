@@ -27,6 +27,7 @@ from benchmarks.harness import (
     table,
 )
 from benchmarks.review import fill_history
+from benchmarks.writes import many, plain_replace, write_in_an_interval
 
 _FILES_IN_A_PACKAGE = 100
 _FORMATS = ("bundle", "observed-effect", "audit-record", "receipts", "monitor-coverage")
@@ -188,6 +189,14 @@ def _churn(stage: Stage, files: int) -> Iterator[Cost]:
 def _workspaces(stage: Stage, count: int) -> Iterator[Cost]:
     script = "for n in $(seq 100); do echo $n > $n; done"
     yield stage.run("workspaces at once", "sh", "-c", script, places=tuple(map(str, range(count))))
+
+    def at_once(write: Callable[[Path], object], top: Path) -> None:
+        with ThreadPoolExecutor(count) as pool:
+            list(pool.map(write, (top / str(number) for number in range(count))))
+
+    ours = partial(at_once, partial(write_in_an_interval, count=200), stage.tree)
+    plain = partial(at_once, lambda folder: many(partial(plain_replace, folder), 200), stage.plain)
+    yield stage.measure("the same by socket, 200 writes each", ours, plain)
 
 
 def _history(stage: Stage, _records: int) -> Iterator[Cost]:

@@ -66,14 +66,15 @@ def _each(times: list[float]) -> list[float]:
 
 def four_kib(scratch: Path, small: Path, large: Path) -> None:
     (plain := scratch / "plain").mkdir()
-    baseline, times = partial(plain_replace, plain), {}
-    for label, tree in (("small", small), ("large", large)):
-        with fresh_broker(scratch), Client() as client, client.open(tree):
-            ours, theirs = interleaved(ROUNDS, partial(_one_client, tree, 0, WRITES), partial(many, baseline))
-        times[label] = _each(ours)
-        judge(f"A 4 KiB write, {label} tree", times[label], "A plain durable replace", _each(theirs), 1, "µs")
-    with peers.evidence_observer(scratch, shutil.copytree(small, scratch / "peer-tree"), 0) as write:
-        judge("The same, small tree", times["small"], "agent-evidence-observer", [write() for _ in range(7)], 1 / 400)
+    baseline, by_the_peer = partial(plain_replace, plain), []
+    with peers.evidence_observer(scratch, shutil.copytree(small, scratch / "peer-tree"), 0) as peer_write:
+        for label, tree, more in (("small", small, [lambda: by_the_peer.append(peer_write())]), ("large", large, [])):
+            with fresh_broker(scratch), Client() as client, client.open(tree):
+                works = partial(_one_client, tree, 0, WRITES), partial(many, baseline), *more
+                ours, theirs, *_ = map(_each, interleaved(ROUNDS, *works))
+            judge(f"A 4 KiB write, {label} tree", ours, "A plain durable replace", theirs, 1, "µs")
+            if more:
+                judge("The same", ours, "agent-evidence-observer", by_the_peer, 1 / 400)
 
     each, waits = WRITES // CLIENTS, []
     with (
@@ -92,7 +93,14 @@ def four_kib(scratch: Path, small: Path, large: Path) -> None:
             partial(many, baseline),
         )
     best = _each(min(theirs, key=statistics.median))
-    judge(f"The same, {CLIENTS} clients", _each(ours), f"The better of 1 and {CLIENTS} threads", best, 1 / 2, "µs")
+    judge(
+        f"4 KiB writes by {CLIENTS} clients, for each",
+        _each(ours),
+        f"The better of 1 and {CLIENTS} threads",
+        best,
+        1 / 2,
+        "µs",
+    )
     judge_amount("Their 99th percentile", statistics.quantiles(waits, n=100)[-1] * 1000, 20, "ms")
 
 

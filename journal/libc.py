@@ -25,7 +25,7 @@ def pidfd_send_signal(pidfd: int, number: int) -> None:
 
 
 def close_range(first: int, last: int = 2**31 - 1) -> None:
-    checked(libc.syscall(_CLOSE_RANGE, first, last, 0))
+    checked(libc.syscall(_CLOSE_RANGE, first, last, 0), "close descriptors, which needs Linux 5.9")
 
 
 def memfd_create(name: str) -> int:

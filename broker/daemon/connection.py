@@ -145,6 +145,10 @@ class Connection:
     async def receive(self) -> bytes:
         if self.held_bytes <= SMALL_BYTES and self._has_slot and len(self._frames) <= SMALL_BYTES:
             self._give_up_slot()
+        if self._frames and time.monotonic() > self._turn_ends:
+            # What has arrived needs no waiting, so nothing else would let the others in.
+            await trio.lowlevel.cancel_shielded_checkpoint()
+            self._turn_ends = time.monotonic() + _TURN_SECONDS
         self._is_receiving = True
         try:
             while (payload := self._frames.pop()) is None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import ClassVar, NamedTuple, TypeVar
 
 import trio
 
@@ -10,7 +10,7 @@ from broker.daemon.threads import briefly_in_thread, in_own_thread
 from broker.keeper.commit import Submission
 from broker.keeper.workspace import Workspace
 from broker.protocol.replies import Result
-from journal.errors import ObserverError
+from journal.errors import ObserverError, OutcomeUnknown
 
 T = TypeVar("T")
 
@@ -38,6 +38,8 @@ def _parts_of(submissions: list[Submission]) -> Iterator[list[Submission]]:
 
 
 class Lane:
+    _last_to_commit: ClassVar[int] = 0
+
     def __init__(self, workspace: Workspace) -> None:
         self.following = trio.CancelScope()
         self._watching = trio.CancelScope()
@@ -74,7 +76,8 @@ class Lane:
                 self._turn.release()
         if isinstance(submission.answer, ObserverError):
             raise submission.answer
-        assert submission.answer
+        if submission.answer is None:
+            raise OutcomeUnknown("the broker failed while it committed this request: see `observer show`")
         return submission.answer
 
     async def _join_group(self, submission: Submission) -> None:
@@ -88,8 +91,9 @@ class Lane:
             async with self._turn:
                 self._gathering = None
                 for part in _parts_of(group.submissions):
-                    # A trip to a thread costs as much as the sync, and it would fight this one for the interpreter.
-                    if self.workspace.is_quick(part):
+                    # A thread would fight this one for the interpreter. It pays only where syncs can overlap.
+                    is_only_lane, Lane._last_to_commit = Lane._last_to_commit == id(self), id(self)
+                    if is_only_lane and self.workspace.is_quick(part):
                         self.workspace.commit(part)
                     else:
                         await in_own_thread(self.workspace.commit, part)

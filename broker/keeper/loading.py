@@ -16,7 +16,7 @@ from journal.storage.journal import Journal
 
 # Bounds what a recovery replays, and how much of the real tree is not yet synced.
 SNAPSHOT_EVERY = 4096
-# Changes that are spread over a huge folder each leave a node of their own to store. Rarer snapshots share them.
+# Changes that are spread over a large tree each leave a node of their own to store. Rarer snapshots share them.
 _NODES_PER_STRETCH, _MAX_STRETCH = 1024, 8
 
 log = structlog.get_logger()
@@ -29,12 +29,12 @@ class Loader:
         self._mark: recovery.AppliedMark | None = None
         # Whether the worker's cache describes the recorded tree, so that a scan need report only differences.
         self.is_in_step = False
-        self._stretch = 1
+        self.stretch = 1
 
     @property
     def snapshot_due_at(self) -> int:
-        """That many changes after the last one."""
-        return SNAPSHOT_EVERY * self._stretch
+        """That many changes after the last one. Recovery follows each of them through each folder's rename."""
+        return SNAPSHOT_EVERY * (self.stretch if self.real and not self.real.journal.tail_moves_folders else 1)
 
     def unload(self) -> None:
         self._worker.abandon()
@@ -111,7 +111,7 @@ class Loader:
     def snapshot(self, real: RealTree, *, stopped: bool = False) -> None:
         self._worker.sync()
         nodes = real.journal.commit_snapshot(stopped=stopped)
-        self._stretch = min(1 + nodes // _NODES_PER_STRETCH, _MAX_STRETCH)
+        self.stretch = min(1 + nodes // _NODES_PER_STRETCH, _MAX_STRETCH)
         self.mark_applied(real.journal)
 
     def mark_applied(self, journal: Journal) -> None:

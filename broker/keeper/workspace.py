@@ -4,6 +4,7 @@ Calls block, and take turns.
 """
 
 import secrets
+import sqlite3
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -219,18 +220,17 @@ class Workspace:
         """Whether they are a few small writes over small files, with no snapshot due and nothing else to scan."""
         if not self.loader.real or len(submissions) > _MAX_QUICK or self._has_threads or not self.worker.is_quiet():
             return False
-        journal = self.loader.real.journal
+        journal, size = self.loader.real.journal, 0
         for submission in submissions:
             commitment = self.open_intervals.get(submission.interval)
             if not commitment or len(submission.operations) != 1 or not submission.contents:
                 return False
             try:
                 old = journal.tree.entry(join(commitment.prefix, submission.operations[0].path))
-            except Damaged:
+            except (Damaged, OSError, sqlite3.Error):
                 return False
-            if max(submission.contents[0].size, old.size if old else 0) > INLINE_BYTES:
-                return False
-        return journal.tail_length + len(submissions) < self.loader.snapshot_due_at
+            size += max(submission.contents[0].size, old.size if old else 0)
+        return size <= INLINE_BYTES and journal.tail_length + len(submissions) < self.loader.snapshot_due_at
 
     def poll(self) -> None:
         """Record what the watch has reported."""
@@ -268,6 +268,7 @@ class Workspace:
                 does_not_assert=state.commitment.limits_of_claim,
             )
         )
+        self.loader.stretch = 1
         self._publish(journal, interval)
         self.home.counters.add("sealed", state.tally.status)
         self._detach_if_idle(journal)

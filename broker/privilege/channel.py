@@ -47,7 +47,6 @@ class Channel:
         self._poll = select.poll()
         self._poll.register(sock, select.POLLIN)
         self._look = partial(self._poll.poll, 0)
-        self._look = partial(self._poll.poll, 0)
         self._unsent: list[bytes] = []
         self._received = bytearray()
         self._descriptors: deque[int] = deque()

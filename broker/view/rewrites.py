@@ -26,14 +26,14 @@ class Rewrites:
             self._earlier[node][1].add(node.size)
 
     def patience(self) -> float | None:
-        is_waiting = any(not node.handles for node in self._earlier)
-        return (_SECOND - time.time_ns() % _SECOND) / _SECOND if is_waiting else None
+        ends = [(second + 1) * _SECOND for node, (second, _) in self._earlier.items() if not node.handles]
+        return max(0, min(ends) - time.time_ns()) / _SECOND if ends else None
 
     def tell_apart(self) -> None:
         """Move their change times once the second is over. Not under a reader: `tar` would take it for a write."""
         now = time.time_ns()
         for node, (second, sizes) in list(self._earlier.items()):
-            if second != now // _SECOND and not node.handles:
+            if second < now // _SECOND and not node.handles:
                 del self._earlier[node]
                 if node.size in sizes and node.ctime // _SECOND == second:
                     node.ctime = now

@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Iterable
+from concurrent.futures import Future
 
 from broker import git_index
 from broker.protocol.replies import Progress
@@ -131,7 +132,7 @@ class Scan:
     def _hash_later(self, folder: Folder, fd: int, listing: Listing, name: str, status: os.stat_result) -> bool:
         """For a new file. The cache lacks it until then, so a scan that fails leaves nothing half known."""
         is_plain = stat.S_ISREG(status.st_mode) and not git_index.is_index(join(listing.folder, name))
-        if not is_plain or not self._hashing or not self._hashing.has_room():
+        if not is_plain or not self._hashing:
             return False
         racy = is_racy(status)
         try:
@@ -139,11 +140,16 @@ class Scan:
         except PermissionError:
             return False
 
-        def take(entry: Entry) -> None:
-            self._replace(folder, listing, name, Seen(entry, stamp_of(status), racy))
+        def take(hashed: Future[Entry]) -> None:
+            try:
+                self._replace(folder, listing, name, Seen(hashed.result(), stamp_of(status), racy))
+            except OSError as error:
+                if not isinstance(error, PermissionError) and error.errno not in VANISHED:
+                    raise
+                self._replace(folder, listing, name, Seen(OPAQUE, (0, 0, 0, 0, 0)))
+                self._findings.opaque.append(join(listing.folder, name))
 
-        self._hashing.start(file, status, take)
-        return True
+        return self._hashing.start(file, status, take)
 
     def _renew(self, folder: Folder, fd: int, listing: Listing, name: str, seen: Seen, prompted: bool) -> None:
         known = folder.children.get(name)

@@ -20,6 +20,7 @@ from msgspec import msgpack
 from journal import clock, mandates
 from journal.canonical import digest, encode
 from journal.chain import Chain, ChainHead
+from journal.entries import is_folder
 from journal.errors import BadEvidence, Busy, Damaged
 from journal.intervals import Commitment, Seal, Tally
 from journal.mandates import Account, Standing
@@ -103,7 +104,7 @@ class Journal(Archive):
         # The records after the last snapshot, with their positions, as they were found at opening.
         self.tail: list[tuple[int, Record]] = []
         # The records or changes since the last snapshot: what a recovery would have to go through.
-        self.tail_length = 0
+        self.tail_length, self.tail_moves_folders = 0, False
         try:
             self.header = msgpack.decode(self._frames.read(START), type=Header)
             self._load()
@@ -223,7 +224,10 @@ class Journal(Archive):
 
     def _follow(self, record: Record, data: bytes) -> None:
         self.chain.follow(record, data)
-        self.tail_length += max(1, len(record.changes))
+        self.tail_length += len(changes := record.changes) or 1
+        for change in changes:
+            if change.to and is_folder(change.after):
+                self.tail_moves_folders = True
         for interval, state in self.intervals.items():
             state.tally.add(interval, record)
         event = record.event
@@ -348,8 +352,7 @@ class Journal(Archive):
         self._add(Kind.SNAPSHOT, msgpack.encode(snapshot))
         self.commit(more_to_come=False)
         self._index.flush()
-        self.tail_length = 0
-        self.tail = []
+        self.tail, self.tail_length, self.tail_moves_folders = [], 0, False
         return nodes
 
     def commit_opening(self, commitment: Commitment, signer: Signer) -> None:

@@ -7,6 +7,7 @@ from broker.protocol.review import Step
 from journal.canonical import SHORT_ID
 from journal.errors import WrongCall
 from observer.cli import options, output, times
+from observer.cli.progress import Working
 from observer.cli.screen import screen_for
 from observer.cli.selecting import path_in_workspace
 from observer.client.blocking import Client
@@ -32,7 +33,7 @@ def blame(arguments: Namespace) -> None:
         raise WrongCall(f"{arguments.path} cannot be read as a regular file: {error.strerror}") from None
     if is_binary(data) or len(data) > MAX_READ_BYTES:
         raise WrongCall(f"{arguments.path} is binary or too large: `observer log {arguments.path}` says who changed it")
-    with Client() as client:
+    with Client() as client, Working("reading the history"):
         lines = blame_lines(client, workspace, path, data)
     if arguments.json:
         facts = ("record", "time", "interval", "agent", "peer")

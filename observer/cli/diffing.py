@@ -12,6 +12,7 @@ from journal.paths import ancestors, join
 from observer.cli import output
 from observer.cli.exits import UNDECIDABLE, YES
 from observer.cli.output import plural
+from observer.cli.progress import Working
 from observer.cli.screen import Screen, screen_for
 from observer.cli.selecting import selection_of
 from observer.client.blocking import Client
@@ -50,7 +51,7 @@ def compare(client: Client, selection: Selection, *, steps: bool = False, unfold
 
 
 def diff(arguments: Namespace) -> int:
-    with Client() as client:
+    with Client() as client, Working("reading the history"):
         parts = list(compare(client, selection_of(arguments), steps=arguments.steps, unfolded=arguments.all))
         if arguments.json:
             output.print_json([_as_json(client, part, arguments) for part in parts])

@@ -17,6 +17,7 @@ from journal.entries import is_folder
 from journal.errors import Refused, Unreachable, WrongCall
 from journal.paths import is_gits_own
 from observer.cli import options, output, times
+from observer.cli.progress import Working
 from observer.cli.screen import Screen, screen_for
 from observer.cli.selecting import is_selected, selection_of
 from observer.cli.summaries import counts_text, row_pieces, unwitnessed
@@ -65,7 +66,7 @@ def _matching(client: Client, selection: Selection, arguments: Namespace) -> Ite
 
 def log(arguments: Namespace) -> None:
     selection = selection_of(arguments, takes_interval=False)
-    with Client() as client:
+    with Client() as client, Working("reading the history"):
         if arguments.follow:
             _follow(client, selection, arguments)
         found = islice(_matching(client, selection, arguments), arguments.limit)

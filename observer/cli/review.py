@@ -12,6 +12,7 @@ from broker.protocol.review import Scope
 from journal.paths import join
 from observer.cli import note_lines, options, output, times
 from observer.cli.output import plural
+from observer.cli.progress import Working
 from observer.cli.screen import Screen, inert_bytes, screen_for
 from observer.cli.selecting import is_selected, selection_of
 from observer.cli.summaries import counts_text, gap_lines, row_pieces
@@ -27,7 +28,7 @@ _STYLES = {"interval": "yellow", "gap": "magenta", "flagged": "red"}
 
 def show(arguments: Namespace) -> None:
     selection, rows = selection_of(arguments), list[Row]()
-    with Client() as client:
+    with Client() as client, Working("reading the history"):
         reads = arguments.reads or arguments.json
         summary = client.perform(
             calls.showing(

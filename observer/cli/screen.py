@@ -11,6 +11,7 @@ from typing import BinaryIO
 
 from journal.paths import STRAY_BYTE
 from observer.cli.output import inert
+from observer.cli.progress import Working
 
 _STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "magenta": 35, "cyan": 36}
 
@@ -62,6 +63,7 @@ def _pager() -> list[str] | None:
 
 @contextmanager
 def screen_for(arguments: Namespace, *, paged: bool = True) -> Iterator[Screen]:
+    Working.end()
     is_terminal = sys.stdout.isatty()
     wants_colour = is_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     has_colour = arguments.color == "always" or (arguments.color == "auto" and wants_colour)

@@ -99,5 +99,9 @@ def _answer(lines: IO[bytes]) -> tuple[str, int] | str:
 
 if __name__ == "__main__":
     gc.disable()
-    with open(0, "rb", _BUFFER_BYTES) as given:
-        sys.stdout.buffer.write(msgspec.json.encode(_answer(given)))
+    # These mean that the verifier was killed, and nobody waits for an answer.
+    with suppress(msgspec.DecodeError, StopIteration, BrokenPipeError):
+        with open(0, "rb", _BUFFER_BYTES) as given:
+            answer = _answer(given)
+        with open(1, "wb") as output:
+            output.write(msgspec.json.encode(answer))

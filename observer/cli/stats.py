@@ -8,6 +8,7 @@ from broker.protocol.replies import Summary
 from journal.canonical import SHORT_ID
 from journal.errors import Refused
 from observer.cli import options, output
+from observer.cli.progress import Working
 from observer.client import calls
 from observer.client.blocking import Client
 from observer.notes.account import problems_of
@@ -17,7 +18,7 @@ from observer.notes.figures import Group, Statistics
 def stats(arguments: Namespace) -> None:
     workspace, statistics = options.workspace_of(arguments), Statistics(arguments.by)
     problems: dict[str, list[str]] = {}
-    with Client() as client:
+    with Client() as client, Working("reading the history"):
         for summary in client.log(workspace):
             if arguments.agent not in (None, summary.name) or (summary.sealed or "~") < (arguments.since or ""):
                 continue

@@ -5,7 +5,7 @@ A run may check out what was committed before it. Without this list, one run cou
 
 import fcntl
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
@@ -35,14 +35,15 @@ def _is_running(run: str) -> bool:
 class Provenance:
     """Of one repository, named by its common git folder. `held` lists the versions that git holds now.
 
-    That takes long, so its last answer counts for as long as `state` is the same.
+    That takes long, so its last answer counts for as long as `state` is the same. While git cannot say, nothing is
+    trusted and no run counts as looked at.
     """
 
-    def __init__(self, repository: str, state: str, held: Callable[[], Sequence[Committed]]) -> None:
+    def __init__(self, repository: str, state: str, held: Callable[[], tuple[Committed, ...] | None]) -> None:
         self._path = Path(state_home(), "observer-launcher", sha256(os.fsencode(repository)).hexdigest()[:32] + ".json")
         self._held = held
         self._state, ledger = sha256(state.encode(errors="replace")).hexdigest(), self._read()
-        self._at_start = ledger.held if ledger.state == self._state else tuple(held())
+        self._at_start = ledger.held if ledger.state == self._state and not ledger.under_way else held()
 
     def _read(self) -> _Ledger:
         try:
@@ -53,12 +54,12 @@ class Provenance:
             raise Damaged(f"{self._path} is damaged: review what agents committed here, then remove it") from None
 
     def _new_since(self, starts: list[set[Committed]]) -> set[Committed]:
-        return {version for start in starts for version in self._at_start if version not in start}
+        return {version for start in starts for version in self._at_start or () if version not in start}
 
     def trusted(self) -> list[Committed]:
         ledger = self._read()
         doubted = ledger.by_agents | self._new_since(list(ledger.under_way.values()))
-        return [version for version in self._at_start if version not in doubted]
+        return [version for version in self._at_start or () if version not in doubted]
 
     @contextmanager
     def _changing(self) -> Iterator[_Ledger]:
@@ -70,13 +71,14 @@ class Provenance:
 
     def begin(self) -> None:
         with self._changing() as ledger:
-            killed = [ledger.under_way.pop(run) for run in list(ledger.under_way) if not _is_running(run)]
-            ledger.by_agents |= self._new_since(killed)
-            ledger.under_way[str(os.getpid())] = set(self._at_start)
-            ledger.held, ledger.state = self._at_start, self._state
+            if self._at_start is not None:
+                killed = [ledger.under_way.pop(run) for run in list(ledger.under_way) if not _is_running(run)]
+                ledger.by_agents |= self._new_since(killed)
+                ledger.held, ledger.state = self._at_start, self._state
+            self._before = ledger.under_way.setdefault(str(os.getpid()), set(ledger.held))
 
     def end(self, *, may_have_committed: bool) -> None:
-        new = set(self._held()).difference(self._at_start) if may_have_committed else set()
-        with self._changing() as ledger:
-            ledger.by_agents |= new
-            ledger.under_way.pop(str(os.getpid()), None)
+        if (held := self._held() if may_have_committed else ()) is not None:
+            with self._changing() as ledger:
+                ledger.by_agents |= set(held) - self._before
+                ledger.under_way.pop(str(os.getpid()), None)

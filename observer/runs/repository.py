@@ -118,10 +118,9 @@ class Repository:
         """It changes whenever `committed` could give another answer: with any reference, graft or source of objects."""
         assert self.folder and self.common
         hasher = sha256(bytes(self.folder))
-        pending = [str(self.folder / name) for name in _NAMING_COMMITS] + [
-            str(self.common / name) for name in _NAMING_COMMITS
-        ]
-        pending += glob(f"{escape(str(self.common))}/worktrees/*/HEAD")
+        pending = [os.path.realpath(top / name) for top in (self.folder, self.common) for name in _NAMING_COMMITS]
+        for name in ("HEAD", "reftable"):
+            pending += glob(f"{escape(str(self.common))}/worktrees/*/{name}")
         for path in pending:
             with suppress(OSError):
                 status = os.stat(path)
@@ -132,16 +131,18 @@ class Repository:
                     pending += (f"{path}/{name}" for name in sorted(os.listdir(path)))
         return hasher.hexdigest()
 
-    def committed(self, patterns: Sequence[str]) -> tuple[Committed, ...]:
-        """The versions that git holds of the paths that match, at HEAD and in recent commits."""
+    def committed(self, patterns: Sequence[str]) -> tuple[Committed, ...] | None:
+        """The versions that git holds of the paths that match, at HEAD and in recent commits. None if it cannot say."""
         if not self.common or not self._git:
             return ()
         globs = (pattern[1:] if pattern.startswith("/") else f"**/{pattern}" for pattern in patterns)
         pathspecs = [f":(glob){glob}{inside}" for glob in globs for inside in ("", "/**") if "\0" not in glob]
         diff = f"{_GIT} diff-tree -r -z --no-renames --no-commit-id"
         script = f"""{diff} "$({_GIT} hash-object -t tree /dev/null)" HEAD -- "$@"
-            {_GIT} rev-list --all -n {RECENT_COMMITS} | {diff} --stdin --root -- "$@" """
-        changes = _RAW_CHANGE.findall(self._probe(script, *pathspecs).stdout)
+            commits=$({_GIT} rev-list --all -n {RECENT_COMMITS}) && echo "$commits" | {diff} --stdin --root -- "$@" """
+        if (listed := self._probe(script, *pathspecs)).returncode:
+            return None
+        changes = _RAW_CHANGE.findall(listed.stdout)
         found = dict.fromkeys(
             (path, mode == _LINK_MODE, blob)
             for old_mode, new_mode, old, new, path in changes

@@ -1,6 +1,8 @@
 import pytest
 
 from broker.keeper import loading
+from broker.protocol.operations import Rename
+from broker.worker import hashing
 from journal.errors import Damaged
 from journal.storage import frames
 from journal.storage.frames import START, FrameReader, FrameWriter, Kind
@@ -71,6 +73,36 @@ def test_opening_reads_only_what_follows_the_last_snapshot(rig, monkeypatch):
     rig.restart()
     assert len(reads) < 200
     assert rig.seal().counts.accepted == 510
+
+
+def test_costly_snapshots_get_rarer_until_a_folder_moves(rig, monkeypatch):
+    monkeypatch.setattr(loading, "SNAPSHOT_EVERY", 10)
+    monkeypatch.setattr(loading, "_NODES_PER_STRETCH", 1)
+    journal = rig.open().workspace.loader.real.journal
+    for number in range(24):
+        rig.submit((f"d/{number}", b""))
+    assert journal.tail_length == 15
+    rig.submit(Rename("d", "e"))
+    assert journal.tail_length == 0
+
+
+@pytest.mark.parametrize("names", [["a"], ["a", "b", "c"]])
+def test_a_large_file_that_opens_and_cannot_be_read_is_named(rig, monkeypatch, names):
+    for name in names:
+        (rig.tree / name).write_bytes(name.encode() * 2 * hashing.LARGE_BYTES)
+
+    def refusing(fd, status, real=hashing.hash_file):
+        if status.st_ino == (rig.tree / "a").stat().st_ino:
+            raise PermissionError
+        return real(fd, status)
+
+    monkeypatch.setattr(hashing, "hash_file", refusing)
+    rig.worker.attach()
+    findings = rig.worker.rescan(complete=True)
+    assert findings.opaque == ["a"]
+    assert {name: entry.type for name, entry in findings.listings[0].entries.items()} == {
+        name: "opaque" if name == "a" else "file" for name in names
+    }
 
 
 @pytest.mark.parametrize("damage", [b"", b"rubbish" * 1000], ids=["empty", "rubbish"])

@@ -24,6 +24,7 @@ def planted(seed):
     with (
         machine() as disk,
         patch.object(loading, "SNAPSHOT_EVERY", random.choice((6, 20, 4096))),
+        patch.object(loading, "_NODES_PER_STRETCH", (1024, 1024, 2)[seed % 3]),
         patch.object(frames, "SEGMENT_BYTES", random.choice((20_000, 64 << 20))),
     ):
         # A person who writes to one name of a file would change the other too.

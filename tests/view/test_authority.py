@@ -305,10 +305,12 @@ def test_h1_hooks_and_settings_are_protected_wherever_git_finds_them(site):
     refused(site, *(f"echo evil > {place}" for place in places), "mv .git/modules/a/b sub", before=carried)
 
 
-def test_h3_one_run_cannot_commit_a_version_for_the_next(site):
+@pytest.mark.parametrize("then", ["true", "printf '%040d\\n' 1 > .git/refs/heads/broken"])
+def test_h3_one_run_cannot_commit_a_version_for_the_next(site, then):
     site.host("git init -q; git commit -q --allow-empty -m 0")
     tree = "printf '100644 blob %s\\t.envrc' $(echo evil | git hash-object -w --stdin) | git mktree"
-    site.agent(f"git branch planted $(git commit-tree -m x $({tree}))")
+    site.agent(f"git branch planted $(git commit-tree -m x $({tree})); {then}")
+    site.host("rm -f .git/refs/heads/broken")
     refused(site, "echo evil > .envrc")
 
 
