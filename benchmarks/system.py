@@ -60,9 +60,13 @@ def system_broker(scratch: Path, small: Path, large: Path) -> None:
     with patch.object(harness, "OBSERVER", install(scratch / "installed", CHECKOUT)):
         for label, personal in (("small", small), ("large", large)):
             guarded = shutil.copytree(personal, scratch / f"guarded-{label}", symlinks=True)
-            with _guarding(scratch, guarded) as address, fresh_broker(scratch):
-                with _writing(guarded, address) as by_system, _writing(personal, "") as by_embedded:
-                    times = interleaved(ROUNDS, by_system, by_embedded)
+            with (
+                _guarding(scratch, guarded) as address,
+                fresh_broker(scratch),
+                _writing(guarded, address) as by_system,
+                _writing(personal, "") as by_embedded,
+            ):
+                times = interleaved(ROUNDS, by_system, by_embedded)
             ours, theirs = ([taken / WRITES for taken in each] for each in times)
             judge(f"A 4 KiB write, system broker, {label} tree", ours, "The embedded one", theirs, 1.5, "µs")
         ratios = filesystems.compare(scratch, small, {"embedded": filesystems.view, "system broker": _view}, 3)

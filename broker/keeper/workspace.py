@@ -37,7 +37,7 @@ from journal.storage.contents import INLINE_BYTES
 from journal.storage.frames import Kind
 from journal.storage.journal import Journal
 
-_MAX_QUICK, _MANY_CHANGES = 32, 4096
+_MAX_QUICK = 32
 
 log = structlog.get_logger()
 
@@ -272,12 +272,11 @@ class Workspace:
         self._publish(journal, interval)
         self.home.counters.add("sealed", state.tally.status)
         self._detach_if_idle(journal)
-        if state.tally.changes > _MANY_CHANGES:
-            process.give_back_memory()
 
     def _detach_if_idle(self, journal: Journal) -> None:
         if not journal.intervals:
             self.worker.detach()
+            process.give_back_memory()
 
     def describe(self, intervals: Sequence[str]) -> tuple[list[Summary], int]:
         """Those of `intervals` that this chain holds, and how far its journal can be read."""

@@ -3,13 +3,15 @@
 import errno
 import hashlib
 import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 
 from journal.storage import durable
 from journal.storage.deltas import Delta
 
 INLINE_BYTES = 256 << 10
-_READ_BYTES, _WRITEBACK_BYTES = 1 << 20, 8 << 20
+_READ_BYTES, _WRITEBACK_BYTES = 2 << 20, 8 << 20
 
 
 class Incoming:
@@ -43,11 +45,7 @@ class Incoming:
             if isinstance(source, bytes):
                 content.add(source)
             else:
-                size = os.fstat(source).st_size
-                while chunk := os.pread(source, min(max(size, 4096), _READ_BYTES), content.size):
-                    if most is not None and max(size, content.size) > most:
-                        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-                    content.add(chunk)
+                content._copy(source, most)
             content.finish()
         except BaseException:
             content.discard()
@@ -64,8 +62,25 @@ class Incoming:
     def needs_disk(self, more: int = 0) -> bool:
         return self.size + more > self._inline_bytes
 
+    def _copy(self, source: int, most: int | None) -> None:
+        size = os.fstat(source).st_size
+        # A large one is hashed on a second core while it is written.
+        with ThreadPoolExecutor(1, "hashing") if size > _WRITEBACK_BYTES else nullcontext() as helper:
+            while chunk := os.pread(source, min(max(size, 4096), _READ_BYTES), self.size):
+                if most is not None and max(size, self.size) > most:
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+                if helper:
+                    hashed = helper.submit(self._hash.update, chunk)
+                    self._store(chunk)
+                    hashed.result()
+                else:
+                    self.add(chunk)
+
     def add(self, chunk: bytes) -> None:
         self._hash.update(chunk)
+        self._store(chunk)
+
+    def _store(self, chunk: bytes) -> None:
         self.size += len(chunk)
         if not self.kept:
             return

@@ -51,6 +51,7 @@ from journal.tree.tree import EMPTY_ROOT, Source, Tree
 _REQUEST, _UNAPPLIED = b"r", b"u"
 _DROPPED_PER_FRAME = 64
 _READER_SECONDS = 10
+_MANY_NODES = 2000
 
 
 class Header(msgspec.Struct):
@@ -361,7 +362,9 @@ class Journal(Archive):
         self._add(Kind.COMMITMENT, encode(signed))
         self.intervals[commitment.interval] = OpenInterval(commitment, signed.digest("commitment"), Tally())
         self.latest = commitment.interval
-        self.commit_snapshot()
+        if self.commit_snapshot() > _MANY_NODES:
+            # A first scan has built them all, and most are never needed again.
+            self.tree = Tree.at(self.tree.root, Source(self.node))
 
     def commit_seal(self, seal: Seal) -> None:
         self._add(Kind.SEAL, encode(self._keys.signer.sign("seal", seal)))
