@@ -80,6 +80,9 @@ class Tidier:
             await trio.sleep(_LOOK_SECONDS)
             if not (self._workspace.folder / FRAMES).exists():
                 continue
+            if self._workspace.has_unsaved_scan:
+                with suppress(ObserverError):
+                    await self._lane.call(self._workspace.save_scan)
             if self._workspace.open_intervals and trio.current_time() > self._held_until:
                 await self.make_room()
             if self._is_left_alone():

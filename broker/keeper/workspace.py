@@ -52,6 +52,8 @@ class Workspace:
         self.lapses = Lapses(self.folder)
         self.loader = Loader(self.folder, worker)
         self._is_closed = False
+        # A whole scan that a kill would waste. Nobody need wait for it to be saved.
+        self.has_unsaved_scan = False
         # Some of the paths that have changed since the last interval.
         self._adopted: list[str] = []
         self._live_runs: set[str] = set()
@@ -147,7 +149,8 @@ class Workspace:
         self.room.require_some()
         with self.loaded() as real:
             journal = real.journal
-            was_cold, signer = not self.loader.is_in_step, self.home.log.keys.signer
+            signer = self.home.log.keys.signer
+            self.has_unsaved_scan |= not self.loader.is_in_step
             findings = self._catch_up(real)
             try:
                 commitment = commit_to(opening, self.home, signer, journal, findings)
@@ -166,8 +169,6 @@ class Workspace:
             for gap in gaps:
                 real.gap(gap)
             journal.commit()
-            if was_cold:
-                self.loader.save_cache(journal)
             return summarize(journal, interval)
 
     def commit(self, items: Sequence[Item], also_look_at: Collection[str] = ()) -> ObserverError | None:
@@ -231,6 +232,11 @@ class Workspace:
                 return False
             size += max(submission.contents[0].size, old.size if old else 0)
         return size <= INLINE_BYTES and journal.tail_length + len(submissions) < self.loader.snapshot_due_at
+
+    def save_scan(self) -> None:
+        self.has_unsaved_scan = False
+        with self.loaded() as real:
+            self.loader.save_cache(real.journal)
 
     def poll(self) -> None:
         """Record what the watch has reported."""
