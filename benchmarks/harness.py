@@ -25,8 +25,12 @@ def install(python: str) -> None:
     for name in [name for name in os.environ if name.startswith("PYTHON")]:
         del os.environ[name]
     subprocess.run([python, "-m", "venv", "--clear", "--without-pip", _INSTALLATION], check=True)
+    add_to_installation(str(CHECKOUT))
+
+
+def add_to_installation(requirement: str) -> None:
     pip = [sys.executable, "-m", "pip", "--python", PYTHON, "install"]
-    subprocess.run([*pip, "-c", CHECKOUT / "constraints.txt", CHECKOUT], check=True, capture_output=True)
+    subprocess.run([*pip, "-c", CHECKOUT / "constraints.txt", requirement], check=True, capture_output=True)
 
 
 def observer(*arguments: str | Path, cwd: Path, stdin: bytes = b"") -> bytes:

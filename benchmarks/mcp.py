@@ -11,7 +11,17 @@ from anyio.from_thread import start_blocking_portal
 from mcp import Client as McpClient
 from mcp import StdioServerParameters
 
-from benchmarks.harness import OBSERVER, fresh_broker, interleaved, ratio, row, spread, table
+from benchmarks.harness import (
+    CHECKOUT,
+    OBSERVER,
+    add_to_installation,
+    fresh_broker,
+    interleaved,
+    ratio,
+    row,
+    spread,
+    table,
+)
 from observer import Client, Interval
 from observer.mcp.schemas import MAX_PAGE_BYTES
 
@@ -47,6 +57,7 @@ def _compare(call: Callable[..., Any], interval: Interval, workspace: Path, labe
 
 
 def tools(scratch: Path) -> None:
+    add_to_installation(f"{CHECKOUT}[mcp]")
     (workspace := scratch / "mcp").mkdir()
     table("Call", "Through MCP, ms", "Plain, ms", "Ratio")
     with fresh_broker(scratch), Client() as client, client.open(workspace) as interval:

@@ -11,21 +11,27 @@ from journal.storage.deltas import Delta
 
 _KEPT = 256
 _states: "dict[str, tuple[int, hashlib._Hash]]" = {}
+# Of each log, the version in the tree. Another run's burst of lines must not push that out.
+_standing: "dict[str, tuple[int, hashlib._Hash]]" = {}
 _lock = threading.Lock()
+
+
+def _file_in(states: "dict[str, tuple[int, hashlib._Hash]]", hasher: "hashlib._Hash", size: int) -> str:
+    sha256 = hasher.hexdigest()
+    with _lock:
+        states[sha256] = size, hasher
+        if len(states) > _KEPT:
+            del states[next(iter(states))]
+    return sha256
 
 
 def remember(hasher: "hashlib._Hash", size: int) -> str:
     """`hasher` has taken `size` bytes. Returns their digest."""
-    sha256 = hasher.hexdigest()
-    with _lock:
-        _states[sha256] = size, hasher.copy()
-        if len(_states) > _KEPT:
-            del _states[next(iter(_states))]
-    return sha256
+    return _file_in(_states, hasher.copy(), size)
 
 
 def resume(sha256: str, size: int) -> "hashlib._Hash | None":
-    known = _states.get(sha256)
+    known = _states.get(sha256) or _standing.get(sha256)
     return known[1].copy() if known and known[0] == size else None
 
 
@@ -37,7 +43,11 @@ def hasher_of(pieces: Iterable[bytes]) -> "hashlib._Hash":
 
 
 def follow(delta: Delta) -> None:
-    """Keep up with an append that another process has hashed."""
-    if delta.sha256 not in _states and (hasher := resume(delta.base, delta.keep)) and (tail := delta.tail):
+    """The tree takes this delta. Another process may have hashed it."""
+    hasher = resume(delta.sha256, delta.size)
+    if not hasher and (tail := delta.tail) is not None and (hasher := resume(delta.base, delta.keep)):
         hasher.update(tail)
-        remember(hasher, delta.size)
+    with _lock:
+        _standing.pop(delta.base, None)
+    if hasher:
+        _file_in(_standing, hasher, delta.size)

@@ -4,7 +4,8 @@ from broker.keeper import loading
 from broker.protocol.operations import Rename
 from broker.worker import hashing
 from journal.errors import Damaged
-from journal.storage import frames
+from journal.storage import frames, tails
+from journal.storage.deltas import Delta
 from journal.storage.frames import START, FrameReader, FrameWriter, Kind
 from tests.support.rig import gaps
 
@@ -116,3 +117,11 @@ def test_the_index_and_the_stat_cache_are_rebuilt(rig, damage):
     again = rig.submit(("old", b"new"), id="once")
     assert (again.record, again.replayed) == (first.record, True)
     assert gaps(rig.seal()) == {"stopped": []}
+
+
+def test_the_hash_of_a_logs_standing_version_outlives_a_burst_of_others():
+    standing = tails.remember(tails.hasher_of([b"one two"]), 7)
+    tails.follow(Delta("0" * 64, 3, 7, [(3, b" two")], standing, True))
+    for number in range(1000):
+        tails.remember(tails.hasher_of([number.to_bytes(2)]), 2)
+    assert tails.resume(standing, 7).hexdigest() == standing
