@@ -57,8 +57,6 @@ class Workspace:
         # Some of the paths that have changed since the last interval.
         self._adopted: list[str] = []
         self._live_runs: set[str] = set()
-        # Whether a view's or a proxy's thread may have the turn.
-        self._has_threads = False
         # Replaced whole, so that other threads can read it.
         self.open_intervals: dict[str, Commitment] = {}
 
@@ -116,8 +114,6 @@ class Workspace:
 
     def _publish(self, journal: Journal, interval: str) -> None:
         self.open_intervals = {interval: state.commitment for interval, state in journal.intervals.items()}
-        confined = (each.confinement for each in self.open_intervals.values() if each.confinement)
-        self._has_threads = any(each.workspace == "view" or each.network == "proxy" for each in confined)
         if journal.intervals:
             self.lapses.pulse.start()
         else:
@@ -219,7 +215,11 @@ class Workspace:
 
     def is_quick(self, submissions: Sequence[Submission]) -> bool:
         """Whether they are a few small writes over small files, with no snapshot due and nothing else to scan."""
-        if not self.loader.real or len(submissions) > _MAX_QUICK or self._has_threads or not self.worker.is_quiet():
+        # A view's or a proxy's thread may have the turn.
+        confined = (each.confinement for each in self.open_intervals.values() if each.confinement)
+        if any(each.workspace == "view" or each.network == "proxy" for each in confined):
+            return False
+        if not self.loader.real or len(submissions) > _MAX_QUICK or not self.worker.is_quiet():
             return False
         journal, size = self.loader.real.journal, 0
         for submission in submissions:

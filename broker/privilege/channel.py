@@ -109,7 +109,7 @@ class Channel:
 
     def _add(self, kind: int, value: object, passed: Sequence[int] = (), name: str = "") -> None:
         payload = _encode(value)
-        for start in range(0, len(passed), _DESCRIPTORS_PER_SEND) if passed else ():
+        for start in range(0, len(passed), _DESCRIPTORS_PER_SEND):
             self.flush()
             self._send(_HEADER.pack(_RIGHTS, 0, 0, 0), passed[start : start + _DESCRIPTORS_PER_SEND])
         self._unsent += (_HEADER.pack(kind, len(name), len(passed), len(payload)) + name.encode(), payload)

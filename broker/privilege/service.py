@@ -75,8 +75,7 @@ class _WorkspaceServer:
         self._side, self._token, self._turns = side, -1, 0
 
     def __getattr__(self, name: str) -> Any:
-        setattr(self, name, method := getattr(self._side.workers[self._token], name))
-        return method
+        return getattr(self._side.workers[self._token], name)
 
     def begin(self, token: int, workspace: str) -> int:
         self._token, self._side.workers[token] = token, _Worker(workspace)

@@ -85,7 +85,6 @@ class LocalWorker:
     def attach(self) -> None:
         self.detach()
         self._fd = open_workspace(self._path)
-        self._attached = os.fstat(self._fd)
         self._mounts = Mounts(spell(self._path))
         self._folders = OpenFolders(self._fd)
 
@@ -129,7 +128,7 @@ class LocalWorker:
 
     def is_in_place(self) -> bool:
         try:
-            return self._fd >= 0 and os.path.samestat(os.stat(self._path), self._attached)
+            return os.path.samestat(os.stat(self._path), os.fstat(self._fd))
         except OSError:
             return False
 

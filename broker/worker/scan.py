@@ -153,7 +153,7 @@ class Scan:
 
     def _renew(self, folder: Folder, fd: int, listing: Listing, name: str, seen: Seen, prompted: bool) -> None:
         known = folder.children.get(name)
-        if name == "index" and git_index.is_index(join(listing.folder, name)):
+        if git_index.is_index(join(listing.folder, name)):
             seen.staged = staged_in_index(fd, unspell(name))
             if (
                 seen.staged
@@ -179,10 +179,9 @@ class Scan:
         listing.entries[name] = entry
         if old or not new:
             listing.touched.append(name)
-        if name == "index.lock" and git_index.is_index_lock(join(listing.folder, name)):
-            is_plain = entry is None or (entry.type == "file" and not entry.mode & 0o7111)
-            if is_plain and not isinstance(old, Folder):
-                listing.refreshed.append(name)
+        is_plain = entry is None or (entry.type == "file" and not entry.mode & 0o7111)
+        if is_plain and not isinstance(old, Folder) and git_index.is_index_lock(join(listing.folder, name)):
+            listing.refreshed.append(name)
 
     def _enter(
         self,
